@@ -1,0 +1,82 @@
+/* What the shim and pyfs_plugin.bridge share. cffi reads this file, so it has no preprocessor lines. */
+
+typedef enum {
+  PYFS_OPEN_READER,
+  PYFS_READ,
+  PYFS_RELEASE_READER,
+  PYFS_OPEN_WRITER,
+  PYFS_OPEN_APPENDER,
+  PYFS_APPEND,
+  PYFS_FLUSH,
+  PYFS_CLOSE,
+  PYFS_RELEASE_WRITER,
+  PYFS_DISCARD_WRITER,
+  PYFS_CREATE_DIR,
+  PYFS_CREATE_DIRS,
+  PYFS_DELETE_FILE,
+  PYFS_DELETE_DIR,
+  PYFS_DELETE_TREE,
+  PYFS_RENAME,
+  PYFS_COPY,
+  PYFS_STAT,
+  PYFS_CHECK_DIRECTORY,
+  PYFS_FILE_SIZE,
+  PYFS_CHILDREN,
+  PYFS_GLOB,
+  PYFS_FLUSH_CACHES
+} pyfs_op;
+
+typedef struct pyfs_reader pyfs_reader;
+typedef struct pyfs_writer pyfs_writer;
+
+/* One request to Python. It owns all that it points to, so its caller may stop waiting at any time. */
+typedef struct {
+  pyfs_op op;
+  unsigned long caller; /* as threading.get_ident() */
+  char *path;
+  char *target;
+  uint64_t handle;
+  uint64_t offset;
+  uint64_t length;
+  uint64_t requested; /* a read's length before the shim served its first bytes */
+  char *chunk;        /* `length` appended bytes; Python takes them by setting this to NULL */
+  int spare_workers;
+  int abandoned;
+
+  /* The answer. `code` is a failure until Python says otherwise. */
+  int code;
+  void *file;
+  int64_t value;
+  int64_t mtime_nsec;
+  bool is_directory;
+  uint64_t undeleted_files;
+  uint64_t undeleted_dirs;
+} pyfs_call;
+
+/* Registration. */
+bool pyfs_find_tensorflow(void);
+bool pyfs_offer_schemes(const char *comma_separated);
+bool pyfs_offer_was_taken(void);
+
+/* Workers. `reply` is an error message, or names that each end in a zero byte. */
+pyfs_call *pyfs_serve(pyfs_call *answered, const char *reply, size_t reply_size);
+bool pyfs_deliver(pyfs_call *call, uint64_t position, const char *data, size_t size);
+void pyfs_heartbeat(double gil_timeout, bool interrupts_cancel);
+void pyfs_free(void *chunk);
+
+/* The gate. */
+void pyfs_open_gate(void);
+void pyfs_park_at_exit(unsigned long thread);
+void pyfs_close_gate(void);
+int pyfs_calls_in_flight(void);
+void pyfs_abandon_calls(void);
+
+/* The C half of an open file. Python makes it and frees it, so no late answer can outlive it. */
+pyfs_reader *pyfs_reader_new(uint64_t handle);
+void pyfs_reader_lend(pyfs_reader *reader, const char *data, uint64_t start, size_t size);
+void pyfs_reader_after_fork(pyfs_reader *reader);
+void pyfs_reader_free(pyfs_reader *reader);
+pyfs_writer *pyfs_writer_new(uint64_t handle, uint64_t position, const char *name);
+int64_t pyfs_writer_take_rest(pyfs_writer *writer, char **chunk);
+void pyfs_writer_mark_stored(pyfs_writer *writer);
+void pyfs_writer_free(pyfs_writer *writer);

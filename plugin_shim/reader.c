@@ -1,0 +1,114 @@
+/* Random-access files and memory regions. Python lends each file its current block, and reads inside that
+ * block never leave C. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "shim.h"
+
+struct pyfs_reader {
+  uint64_t handle;
+  pthread_mutex_t lock; /* held only for one copy, never while waiting for anything */
+  const char *block;
+  uint64_t start;
+  size_t size;
+};
+
+typedef struct {
+  uint64_t length;
+  char data[];
+} region;
+
+pyfs_reader *pyfs_reader_new(uint64_t handle) {
+  pyfs_reader *reader = calloc(1, sizeof *reader);
+  if (!reader) return NULL;
+  reader->handle = handle;
+  pthread_mutex_init(&reader->lock, NULL);
+  return reader;
+}
+
+void pyfs_reader_lend(pyfs_reader *reader, const char *data, uint64_t start, size_t size) {
+  pthread_mutex_lock(&reader->lock);
+  reader->block = data;
+  reader->start = start;
+  reader->size = size;
+  pthread_mutex_unlock(&reader->lock);
+}
+
+void pyfs_reader_after_fork(pyfs_reader *reader) {
+  pthread_mutex_init(&reader->lock, NULL);
+  reader->size = 0;
+}
+
+void pyfs_reader_free(pyfs_reader *reader) {
+  pthread_mutex_destroy(&reader->lock);
+  free(reader);
+}
+
+static size_t copy_from_block(pyfs_reader *reader, uint64_t offset, size_t n, char *buffer) {
+  size_t copied = 0;
+  pthread_mutex_lock(&reader->lock);
+  if (offset >= reader->start && offset - reader->start < reader->size) {
+    size_t skip = offset - reader->start;
+    copied = n < reader->size - skip ? n : reader->size - skip;
+    if (copied) memcpy(buffer, reader->block + skip, copied);
+  }
+  pthread_mutex_unlock(&reader->lock);
+  return copied;
+}
+
+static int64_t read_file(const tf_object *file, uint64_t offset, size_t n, char *buffer, tf_status *status) {
+  pyfs_reader *reader = file->state;
+  pyfs_park_if_exiting();
+  size_t copied = copy_from_block(reader, offset, n, buffer);
+  if (copied == n) {
+    pyfs_set_status(status, PYFS_OK, "");
+    return (int64_t)n;
+  }
+  pyfs_call call = {
+      .op = PYFS_READ, .handle = reader->handle, .offset = offset + copied, .length = n - copied, .requested = n};
+  pyfs_answer answer = pyfs_ask(call, buffer + copied);
+  bool has_bytes = pyfs_report(&answer, status) || answer.call.code == PYFS_OUT_OF_RANGE;
+  return has_bytes ? (int64_t)copied + answer.call.value : -1;
+}
+
+/* Never waits: the garbage collector may call this on a thread that holds one of Python's locks. */
+static void release_file(tf_object *file) { pyfs_tell(PYFS_RELEASE_READER, ((pyfs_reader *)file->state)->handle); }
+
+static int64_t open_file(const char *path, tf_object *file, tf_status *status) {
+  pyfs_answer answer = pyfs_ask((pyfs_call){.op = PYFS_OPEN_READER, .path = (char *)path}, NULL);
+  if (!pyfs_report(&answer, status)) return -1;
+  file->state = answer.call.file;
+  return answer.call.value;
+}
+
+void pyfs_open_reader(const tf_object *filesystem, const char *path, tf_object *file, tf_status *status) {
+  (void)filesystem;
+  open_file(path, file, status);
+}
+
+void pyfs_open_region(const tf_object *filesystem, const char *path, tf_object *result, tf_status *status) {
+  (void)filesystem;
+  tf_object file;
+  int64_t size = open_file(path, &file, status);
+  if (size < 0) return;
+  /* One spare zero byte, for callers that take the region for a C string. */
+  region *copy = size ? calloc(1, sizeof *copy + (size_t)size + 1) : NULL;
+  if (!size) {
+    pyfs_set_status(status, PYFS_INVALID_ARGUMENT, "pyfs-plugin: an empty file cannot be mapped into memory.");
+  } else if (!copy) {
+    pyfs_set_status(status, PYFS_RESOURCE_EXHAUSTED, PYFS_NO_MEMORY);
+  } else if (read_file(&file, 0, (size_t)size, copy->data, status) == size) {
+    copy->length = (uint64_t)size;
+    result->state = copy;
+    copy = NULL;
+  }
+  free(copy);
+  release_file(&file);
+}
+
+static void release_region(tf_object *object) { free(object->state); }
+static const void *region_data(const tf_object *object) { return ((region *)object->state)->data; }
+static uint64_t region_length(const tf_object *object) { return ((region *)object->state)->length; }
+
+const tf_reader_ops pyfs_reader_ops = {.cleanup = release_file, .read = read_file};
+const tf_region_ops pyfs_region_ops = {.cleanup = release_region, .data = region_data, .length = region_length};

@@ -1,0 +1,51 @@
+/* Declarations shared by the shim's C files. docs/architecture.md explains the design. */
+#ifndef PYFS_SHIM_H
+#define PYFS_SHIM_H
+
+#include <pthread.h>
+
+#include "tf_filesystem.h"
+/* Needs the integer types above. */
+#include "calls.h"
+
+typedef struct {
+  pyfs_call call; /* a copy of the answer; its pointers to strings are not valid */
+  char *reply;    /* owned by the caller; may be NULL */
+  size_t reply_size;
+  bool sent;      /* Python owns the chunk, and may have acted on the call */
+} pyfs_answer;
+
+typedef struct {
+  bool released;
+  int state;
+  void *thread_state;
+} pyfs_gil;
+
+/* gate.c */
+pyfs_answer pyfs_ask(pyfs_call question, char *destination);
+void pyfs_tell(pyfs_op op, uint64_t handle);
+bool pyfs_report(pyfs_answer *answer, tf_status *status);
+const char *pyfs_message(const pyfs_answer *answer);
+bool pyfs_gate_is_closed(void);
+void pyfs_park_if_exiting(void);
+unsigned pyfs_fork_count(void);
+pyfs_gil pyfs_release_gil(void);
+void pyfs_restore_gil(pyfs_gil gil);
+
+/* interrupt.c */
+int64_t pyfs_now_ms(void);
+void pyfs_watch_interrupts(bool cancel);
+bool pyfs_interrupted(pyfs_op op, int64_t started_ms);
+
+/* tables.c */
+void pyfs_set_status(tf_status *status, int code, const char *message);
+
+/* reader.c and writer.c */
+extern const tf_reader_ops pyfs_reader_ops;
+extern const tf_region_ops pyfs_region_ops;
+extern const tf_writer_ops pyfs_writer_ops;
+tf_open_op pyfs_open_reader, pyfs_open_region, pyfs_open_writer, pyfs_open_appender;
+
+#define PYFS_NO_MEMORY "pyfs-plugin: out of memory. Lower the memory_limit setting, or free some memory."
+
+#endif
