@@ -1,0 +1,112 @@
+"""A TensorFlow filesystem plugin for S3, GCS, Azure, HTTP and every other fsspec store.
+
+import pyfs_plugin
+pyfs_plugin.register()
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Literal
+
+from . import config as _config
+from .config import Settings
+from .metrics import Stats
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+# The functions import what they need, so that TensorBoard's start and `--help` stay quick.
+
+__all__ = ["Settings", "Stats", "configure", "library_path", "local_path", "mount", "register", "settings", "stats"]
+
+
+def register(*schemes: str) -> None:
+    """Makes TensorFlow open URLs of these schemes through fsspec. It can be called again, to add more.
+
+    With no arguments it takes every fsspec scheme that is still free, and each backend loads on first use.
+
+    Raises:
+        ValueError: a named scheme is illegal, is unknown to fsspec, or has another owner.
+        ImportError: TensorFlow or a named scheme's package is missing.
+        RuntimeError: TensorFlow could not load the plugin.
+    """
+    from . import backends, coexistence, registration, stores
+
+    for scheme in schemes:
+        registration.check_available(scheme)
+        if not stores.is_mounted(scheme):
+            backends.filesystem_class(scheme)
+    registration.load(schemes or registration.default_schemes())
+    coexistence.explain(took_defaults=not schemes)
+
+
+def configure(prefix: str, /, **options: Any) -> None:
+    """Sets the fsspec options for the URLs under `prefix`, such as "s3://" or "s3://logs/team".
+
+    The longest prefix wins, and its options are not merged with a shorter one's. A later call with the same prefix
+    replaces them, and one with no options removes them.
+    """
+    from . import stores
+
+    if not isinstance(prefix, str) or "://" not in prefix or not stores.SCHEME.fullmatch(prefix.partition("://")[0]):
+        raise ValueError("the prefix must start with a scheme, such as 's3://' or 's3://bucket'")
+    stores.configure(prefix, options)
+
+
+def mount(scheme: str, filesystem: AbstractFileSystem) -> None:
+    """Serves an fsspec filesystem object as `scheme://`. Mounting the same scheme again replaces it.
+
+    Raises:
+        ValueError: the scheme is illegal or has another owner.
+        TypeError: `filesystem` is not an fsspec filesystem.
+    """
+    from fsspec import AbstractFileSystem
+
+    from . import registration, stores
+
+    if not isinstance(filesystem, AbstractFileSystem):
+        raise TypeError(f"mount needs an object from fsspec.filesystem(...), not a {type(filesystem).__name__}")
+    registration.check_available(scheme)
+    stores.mount(scheme, filesystem)
+    registration.load([scheme])
+
+
+def settings(**changes: Any) -> Settings:
+    """Changes the plugin's own settings, and returns all of them. Each is also a PYFS_* variable.
+
+    Raises:
+        ValueError: a name or a value is wrong. Then nothing has changed.
+    """
+    return _config.update(**changes)
+
+
+def stats() -> Stats:
+    """What this process has asked of its stores so far: requests, bytes, retries, latencies and cache use."""
+    from .block_cache import block_cache
+    from .metrics import metrics
+
+    budget = block_cache().budget
+    return metrics().snapshot(budget.used, budget.peak)
+
+
+def library_path() -> str:
+    """The library to pass to `tf.experimental.register_filesystem_plugin`, which then does what `register()` does."""
+    from . import registration
+
+    return registration.offer_free(registration.default_schemes())
+
+
+def local_path(url: str | os.PathLike[str], mode: Literal["r", "w"] = "r") -> AbstractContextManager[str]:
+    """A context manager that gives a local path for `url`, for code that bypasses TensorFlow's file layer.
+
+    With "r" it downloads the file or folder first. With "w" it uploads all that was written at or beside the path,
+    unless the block raises. A path that is local already is passed through.
+
+    Raises:
+        OSError: a transfer failed. It is a FileNotFoundError if there is nothing at `url`.
+    """
+    from .local_copy import local_copy
+
+    return local_copy(os.fspath(url), mode)

@@ -1,0 +1,244 @@
+"""What the layers above need from a store. Paths are literal, with no scheme and no leading or trailing slash."""
+
+from __future__ import annotations
+
+import abc
+import builtins
+import dataclasses
+import re
+import uuid
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from .. import config
+from ..errors import Code, NotFound, StoreError, from_exception
+from ..payload import Payload
+from ..process import PerProcess
+from ..retry import Attempt, run_request, single_attempt
+from ..workers import Pool, parallel_map
+
+T = TypeVar("T")
+Options = Callable[[], dict[str, Any]]  # asked again when credentials expire
+
+LINEAGE_KEY = "pyfslineage"  # no separator: Azure forbids dashes, and some proxies drop underscores
+_SCRATCH = re.compile(r"\.pyfs-v1-[0-9a-f]{32}\.tmp")
+
+
+def scratch_beside(path: str) -> str:
+    """A name for a file that is not finished yet. Listings leave these out."""
+    folder, separator, _ = path.rpartition("/")
+    return f"{folder}{separator}.pyfs-v1-{uuid.uuid4().hex}.tmp"
+
+
+def is_scratch(name: str) -> bool:
+    return _SCRATCH.fullmatch(name) is not None
+
+
+@dataclasses.dataclass(frozen=True)
+class Info:
+    size: int = 0
+    mtime_ns: int = 0
+    version: str = ""
+    is_exact: bool = False  # different bytes always have a different version
+    lineage: str = ""  # shared by the versions that one of our writers published
+    is_folder: bool = False
+    is_link: bool = False
+    is_complete: bool = False  # not worth asking whether it has grown
+    extra: Any = None  # the backend's own
+
+    def extends(self, earlier: Info) -> bool:
+        return bool(self.lineage) and self.lineage == earlier.lineage and self.size > earlier.size
+
+
+FOLDER = Info(is_folder=True)
+
+
+class Entry(NamedTuple):
+    name: str
+    is_folder: bool
+    is_link: bool = False
+
+
+class Address(NamedTuple):
+    """The text after "://", split where the part that a user can work in begins."""
+
+    root: str
+    root_path: str
+    relative: str
+    host: str = ""  # each host gets a backend of its own
+
+
+class Upload(abc.ABC):
+    """One new version of a file, sent in parts. Nothing of it is visible before `commit`."""
+
+    def __init__(self, backend: Backend, path: str, lineage: str) -> None:
+        self.path = path
+        self.lineage = lineage
+        self.parts = 0
+        self._stat = backend.stat_file
+
+    def add_part(self) -> int:
+        self.parts += 1
+        return self.parts
+
+    @abc.abstractmethod
+    def reuse(self, stored: Info) -> bool:
+        """Starts with the stored version's bytes, or returns False if they have to be sent again."""
+
+    @abc.abstractmethod
+    def send(self, number: int, part: Payload) -> None:
+        """Runs on many threads at once."""
+
+    @abc.abstractmethod
+    def commit(self, size: int) -> Info: ...
+
+    @abc.abstractmethod
+    def abort(self) -> None: ...
+
+    def already_committed(self, attempt: Attempt, size: int) -> Info | None:
+        """The result of an earlier attempt whose reply was lost."""
+        if not attempt.number:
+            return None
+        try:
+            with single_attempt():
+                info = self._stat(self.path)
+        except NotFound:
+            return None
+        return info if (info.lineage, info.size) == (self.lineage, size) else None
+
+
+class Backend(abc.ABC):
+    """Every method is thread-safe, has done its own retries, and raises only StoreError."""
+
+    is_flat = False  # folders are only prefixes of names
+    is_read_only = False
+    has_folders = True
+    reports_bad_paths = False  # it tells "missing" from "beneath a file" by itself
+    opens_by_reading = True  # a read gives size and version, for one request
+    uploads_in_parts = False
+    appends_in_place = False
+
+    def __init__(self) -> None:
+        self.transfers = PerProcess(lambda: Pool("transfer", self.concurrency))
+        self.usual_window = 0  # the read-ahead that the last file needed; the next is probably alike
+
+    @classmethod
+    @abc.abstractmethod
+    def parse(cls, scheme: str, rest: str) -> Address: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def for_url(cls, scheme: str, host: str, options: Options) -> Backend: ...
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str:
+        """For messages and statistics, so free of secrets."""
+
+    @property
+    def identity(self) -> str:
+        """Equal for two backends only if the same path is the same file on both."""
+        return self.name
+
+    def concurrency(self) -> int:
+        return config.current().concurrency
+
+    def request(self, operation: str, path: str, action: Callable[[Attempt], T]) -> T:
+        return run_request(self.name, operation, path, action, self.translate)
+
+    def translate(self, error: BaseException) -> StoreError:
+        return from_exception(error)
+
+    @abc.abstractmethod
+    def stat(self, path: str) -> Info: ...
+
+    def stat_file(self, path: str) -> Info:
+        """Like `stat`, but a folder is NotFound. It can be cheaper."""
+        info = self.stat(path)
+        if info.is_folder:
+            raise NotFound
+        return info
+
+    def stat_folder(self, path: str) -> Info:
+        """Like `stat`, but a file is NotFound."""
+        info = self.stat(path)
+        if not info.is_folder:
+            raise NotFound
+        return info
+
+    @abc.abstractmethod
+    def read(self, path: str, start: int, buffer: memoryview, pinned: Info | None = None) -> Info:
+        """Fills `buffer`, or as much as the file has. Raises Changed unless the bytes are of version `pinned`."""
+
+    @abc.abstractmethod
+    def list(self, path: str, prefix: str = "") -> builtins.list[Entry]:
+        """A folder's entries. It may leave out names that do not start with `prefix`."""
+
+    def walk(self, path: str) -> tuple[builtins.list[str], builtins.list[str]]:
+        """All files and all folders below `path`, relative to it. Links count as files."""
+        files, folders, level = [], [], [""]
+        while level:
+            paths = [f"{path}/{folder}".strip("/") for folder in level]
+            listings = zip(level, parallel_map(self.list, paths, self.concurrency()), strict=True)
+            entries = [(f"{folder}/{e.name}".lstrip("/"), e) for folder, listing in listings for e in listing]
+            level = [name for name, entry in entries if entry.is_folder and not entry.is_link]
+            files += [name for name, entry in entries if entry.is_link or not entry.is_folder]
+            folders += level
+        return files, folders
+
+    def put(self, path: str, payload: Payload, lineage: str) -> Info:
+        raise self._cannot("write")
+
+    def append(self, path: str, stored: Info, payload: Payload) -> Info:
+        raise self._cannot("append")
+
+    def begin_upload(self, path: str, lineage: str) -> Upload:
+        raise self._cannot("upload in parts")
+
+    def make_folder(self, path: str) -> None:
+        """It may exist already."""
+        raise self._cannot("make folders")
+
+    def remove_folder(self, path: str) -> None:
+        """It may be gone already."""
+        raise self._cannot("delete")
+
+    def delete(self, path: str) -> None:
+        """It may be gone already, since a lost reply makes us ask twice."""
+        raise self._cannot("delete")
+
+    def delete_many(self, paths: builtins.list[str]) -> dict[str, StoreError]:
+        """Returns the failures."""
+        return self._try_each(self.delete, paths)
+
+    def remove_folders(self, paths: builtins.list[str]) -> dict[str, StoreError]:
+        return self._try_each(self.remove_folder, paths)
+
+    def copy_from(self, source: Backend, origin: str, info: Info, path: str, advance: Callable[[int], None]) -> bool:
+        """Copies inside the store, or returns False if it cannot."""
+        return False
+
+    def move(self, origin: str, path: str) -> bool:
+        """Renames a file or folder in one step, or returns False if it cannot."""
+        return False
+
+    def _try_each(self, action: Callable[[str], None], paths: builtins.list[str]) -> dict[str, StoreError]:
+        failures: dict[str, StoreError] = {}
+        outage: builtins.list[StoreError] = []
+
+        def attempt(path: str) -> None:
+            if outage:  # do not sit out the deadline again for every path
+                failures[path] = outage[0]
+                return
+            try:
+                action(path)
+            except StoreError as error:
+                failures[path] = error
+                if error.code in (Code.UNAVAILABLE, Code.CANCELLED):
+                    outage.append(error)
+
+        parallel_map(attempt, paths, self.concurrency())
+        return failures
+
+    def _cannot(self, what: str) -> StoreError:
+        return StoreError(Code.UNIMPLEMENTED, f"{self.name} cannot {what}")

@@ -1,0 +1,139 @@
+"""Blocking HTTP connections that read straight into a block, and wait without the GIL."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import io
+import select
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from .. import event_loop
+from ..payload import Payload
+from ..retry import Attempt
+from ..workers import POLL_SECONDS
+
+_IDLE_SECONDS = 4.0  # below the five seconds after which many servers close a connection
+
+
+class _Watched(io.RawIOBase):
+    """A socket as http.client wants it, which asks its attempt now and then whether to go on waiting."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
+        self.attempt: Attempt
+        self.idle_since = 0.0
+        connected.settimeout(POLL_SECONDS)
+
+    def readable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """http.client closes this after every response. Only the pool closes the socket."""
+
+    def makefile(self, _mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self)
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            try:
+                size = self.socket.recv_into(buffer)
+            except TimeoutError:
+                self.attempt.check()
+            else:
+                self.attempt.pulse()
+                return size
+
+    def sendall(self, data: bytes | memoryview) -> None:
+        view = memoryview(data)
+        while view:
+            try:
+                view = view[self.socket.send(view) :]
+                self.attempt.pulse()
+            except TimeoutError:
+                self.attempt.check()
+
+    def is_dropped(self) -> bool:
+        poller = select.poll()
+        poller.register(self.socket, select.POLLIN)
+        return bool(poller.poll(0))
+
+
+class Connections:
+    """The connections to one host."""
+
+    def __init__(self, host: str, port: int, tls: ssl.SSLContext | None) -> None:
+        self._host, self._port, self._tls = host, port, tls
+        self._lock = threading.Lock()
+        self._idle: list[_Watched] = []
+        self._sweeping = False
+
+    @contextlib.contextmanager
+    def request(
+        self, attempt: Attempt, method: str, target: str, headers: dict[str, str], payload: Payload | None
+    ) -> Iterator[http.client.HTTPResponse]:
+        wire = self._take() or _Watched(attempt.on_thread(lambda: self._connect(attempt.timeout)))
+        wire.attempt = attempt
+        reusable = False
+        try:
+            connection = http.client.HTTPConnection(self._host, self._port)
+            connection.sock = wire
+            connection.putrequest(method, target, skip_host=True)
+            for name, value in headers.items():
+                connection.putheader(name, value)
+            connection.endheaders()
+            sent = self._send(wire, payload)
+            response = connection.getresponse()
+            yield response
+            reusable = sent and not response.will_close and (response.length == 0 or response.isclosed())
+        finally:
+            if reusable:
+                self._give_back(wire)
+            else:
+                wire.socket.close()
+
+    @staticmethod
+    def _send(wire: _Watched, payload: Payload | None) -> bool:
+        try:
+            for chunk in payload.chunks() if payload else ():
+                wire.sendall(chunk)
+                wire.attempt.bytes_written += len(chunk)
+        except (BrokenPipeError, ConnectionResetError, ssl.SSLError):
+            return False  # a server that refuses early has usually said why
+        return True
+
+    def _connect(self, timeout: float) -> socket.socket:
+        connected = socket.create_connection((self._host, self._port), timeout)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return self._tls.wrap_socket(connected, server_hostname=self._host) if self._tls else connected
+
+    def _take(self) -> _Watched | None:
+        while True:
+            with self._lock:
+                if not self._idle:
+                    return None
+                wire = self._idle.pop()
+            if not wire.is_dropped():
+                return wire
+            wire.socket.close()
+
+    def _give_back(self, wire: _Watched) -> None:
+        wire.idle_since = time.monotonic()
+        with self._lock:
+            self._idle.append(wire)
+            start_sweeping, self._sweeping = not self._sweeping, True
+        if start_sweeping:
+            event_loop.call_later(1.0, self._sweep)
+
+    def _sweep(self) -> None:
+        with self._lock:
+            while self._idle and time.monotonic() - self._idle[0].idle_since > _IDLE_SECONDS:
+                self._idle.pop(0).socket.close()
+            self._sweeping = bool(self._idle)
+            if self._sweeping:
+                event_loop.call_later(1.0, self._sweep)

@@ -1,0 +1,92 @@
+"""Receives a range of bytes over HTTP, and resumes it on the same version when the body is cut."""
+
+from __future__ import annotations
+
+import email.utils
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import Changed, Code, StoreError
+from ..retry import Attempt
+from .base import Info
+
+
+def parse_extent(status: int, headers: Mapping[str, str]) -> tuple[int, int]:
+    """Where a response's body starts in the file, and the size of the whole file."""
+    if status == 206:
+        if match := re.fullmatch(r"bytes (\d+)--?\d+/(\d+)", headers.get("content-range", "").strip()):
+            return int(match[1]), int(match[2])
+    elif headers.get("content-length", "").isdecimal():
+        return 0, int(headers["content-length"])
+    raise StoreError(Code.UNKNOWN, f"the store answered {status} without saying how large the file is")
+
+
+def parse_time(text: str | None) -> int:
+    try:
+        return int(email.utils.parsedate_to_datetime(text or "").timestamp()) * 10**9
+    except ValueError:
+        return 0
+
+
+class Download:
+    """The state of one range, across attempts."""
+
+    def __init__(self, start: int, buffer: memoryview, pinned: Info | None) -> None:
+        self.pinned = pinned
+        self.info = pinned
+        self.filled = 0
+        self.start = start
+        self.buffer = buffer
+
+    @property
+    def is_complete(self) -> bool:
+        return self.info is not None and self.filled >= min(len(self.buffer), self.info.size - self.start)
+
+    @property
+    def range(self) -> str:
+        return f"bytes={self.start + self.filled}-{self.start + len(self.buffer) - 1}"
+
+    def begin(self, attempt: Attempt, info: Info, offset: int) -> Body:
+        """Checks a response's headers before any of its body is kept."""
+        attempt.pulse()
+        if self.info and (info.version, info.size) != (self.info.version, self.info.size):
+            if self.pinned:
+                raise Changed
+            self.info, self.filled = None, 0
+            raise StoreError(Code.UNAVAILABLE, "the file keeps changing")
+        if not self.start <= offset <= self.start + self.filled:
+            raise StoreError(Code.UNKNOWN, "the store sent another range than the one that we asked for")
+        self.info = self.info or info
+        return Body(self, attempt, offset - self.start, min(len(self.buffer), max(0, info.size - self.start)))
+
+
+class Body:
+    """One response's bytes. It has its own position, so a response that we gave up on can do no harm."""
+
+    def __init__(self, download: Download, attempt: Attempt, position: int, end: int) -> None:
+        self._download = download
+        self._attempt = attempt
+        self._position = position
+        self._end = end
+
+    @property
+    def room(self) -> memoryview:
+        return self._download.buffer[self._position : self._end]
+
+    def advance(self, size: int) -> None:
+        if not size:
+            raise StoreError(Code.UNAVAILABLE, "the connection closed in the middle of the data")
+        self._position += size
+        self._attempt.bytes_read += size
+        self._attempt.pulse()
+        if self._position > self._download.filled:
+            self._download.filled = self._position
+            self._attempt.resumable = True
+
+    async def receive(self, stream: Any) -> None:
+        while (room := self.room) and not self._attempt.is_over:
+            chunk = await stream.read(len(room))
+            if not self._attempt.is_over:
+                room[: len(chunk)] = chunk
+                self.advance(len(chunk))

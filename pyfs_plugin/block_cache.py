@@ -1,0 +1,211 @@
+"""The process-wide cache of file blocks.
+
+    CREATED --> FETCHING --> FINISHED     kept until evicted
+                        \\--> ERROR        forgotten at once, so the next read makes a new block
+
+Whoever moves a block to FETCHING fetches it, with no lock held, and all its other readers wait for that.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import mmap
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .config import KIB
+from .memory import Budget
+from .metrics import metrics
+from .process import PerProcess
+from .workers import POLL_SECONDS, check_cancelled
+
+_SMALLEST_CHARGE = 4 * KIB  # bookkeeping, so that tiny files cannot pile up without bound
+_STALE_SECONDS = 20.0  # after this, a paused reader's blocks may make room for other read-ahead
+
+
+class State(enum.Enum):
+    CREATED = enum.auto()
+    FETCHING = enum.auto()
+    FINISHED = enum.auto()
+    ERROR = enum.auto()
+
+
+class FileKey(NamedTuple):
+    store: str
+    path: str
+
+
+class BlockKey(NamedTuple):
+    file: FileKey
+    version: str
+    start: int
+    size: int
+
+
+# Fills the buffer and returns its checksum.
+Loader = Callable[[memoryview], int]
+
+
+def allocate(size: int) -> memoryview:
+    if size < 128 * KIB:
+        return memoryview(bytearray(size))
+    # Unlike the heap, a mapping goes back to the system as soon as the block is dropped.
+    mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(mapping)
+
+
+class Block:
+    def __init__(self, key: BlockKey) -> None:
+        self.key = key
+        self.state = State.CREATED
+        self.data = memoryview(b"")
+        self.checksum = 0
+        self.error: BaseException | None = None
+        self.settled = threading.Event()
+        self.charge = max(key.size, _SMALLEST_CHARGE)
+        self.pins = 0
+        self.was_read = False
+        self.is_awaited = True  # a reader is in it, or is expected soon
+        self.touched = time.monotonic()
+        self.recalls: set[Callable[[Block], None]] = set()  # each ends a loan of `data` to C
+
+
+class BlockCache:
+    def __init__(self) -> None:
+        self.budget = Budget(self._evict_one)
+        self._lock = self.budget.lock
+        self._blocks: dict[BlockKey, Block] = {}
+        self._files: collections.Counter[FileKey] = collections.Counter()
+        # Finished, unpinned blocks, least recently used first. Awaited ones go last.
+        self._idle: collections.OrderedDict[BlockKey, Block] = collections.OrderedDict()
+        self._awaited: collections.OrderedDict[BlockKey, Block] = collections.OrderedDict()
+
+    def holds(self, file: FileKey) -> bool:
+        return file in self._files
+
+    def peek(self, key: BlockKey) -> memoryview | None:
+        with self._lock:
+            block = self._blocks.get(key)
+            return block.data if block and block.state is State.FINISHED else None
+
+    def pin(self, key: BlockKey) -> Block:
+        """The block for a read that needs it now. It cannot be evicted before `unpin`."""
+        with self._lock:
+            block = self._blocks.get(key)
+            if block is None:
+                fresh = Block(key)
+                self.budget.reserve(fresh.charge)
+                block = self._blocks.get(key)  # the lock was free while we waited for memory
+                if block is None:
+                    block = self._add(fresh)
+                else:
+                    self.budget.release(fresh.charge)
+            block.pins += 1
+            block.was_read = True
+            self._unlist(block)
+        metrics().count("cache_hits" if block.state is State.FINISHED else "cache_misses")
+        return block
+
+    def unpin(self, block: Block, *, cold: bool = False) -> None:
+        """A cold block is the next to be evicted, so that one huge read does not flush the cache."""
+        with self._lock:
+            block.pins -= 1
+            block.is_awaited = bool(block.recalls)
+            self._list(block)
+            if cold and block.key in self._idle:
+                self._idle.move_to_end(block.key, last=False)
+
+    def plan(self, key: BlockKey) -> Block | None:
+        """A new block to read ahead, or None if it is already there. Raises MemoryError if there is no room."""
+        with self._lock:
+            if key in self._blocks:
+                return None
+            block = Block(key)
+            if not self.budget.try_reserve(block.charge, urgent=False):
+                raise MemoryError
+            return self._add(block)
+
+    def fetch(self, block: Block, load: Loader) -> None:
+        """Loads the block, unless another thread has begun to."""
+        with self._lock:
+            if block.state is not State.CREATED:
+                return
+            block.state = State.FETCHING
+        try:
+            data = allocate(block.key.size)
+            checksum = load(data)
+        except BaseException as error:
+            with self._lock:
+                block.state, block.error = State.ERROR, error
+                self._remove(block)
+        else:
+            with self._lock:
+                block.state, block.data, block.checksum = State.FINISHED, data, checksum
+                self._list(block)
+        block.settled.set()
+
+    def wait(self, block: Block) -> None:
+        while not block.settled.wait(POLL_SECONDS):
+            check_cancelled()
+        if block.error:
+            raise block.error
+
+    def give_up(self, block: Block) -> None:
+        """Says that no reader is expected any more."""
+        with self._lock:
+            if block.is_awaited and not block.recalls:
+                block.is_awaited = False
+                self._list(block)
+
+    def clear(self, file: FileKey | None = None, version: str | None = None) -> None:
+        """Drops every block that is not in use, or just those of one version of a file."""
+        with self._lock:
+            for block in [*self._idle.values(), *self._awaited.values()]:
+                if file is None or block.key[:2] == (file, version):
+                    self._evict(block)
+
+    def _add(self, block: Block) -> Block:
+        self._blocks[block.key] = block
+        self._files[block.key.file] += 1
+        return block
+
+    def _remove(self, block: Block) -> None:
+        del self._blocks[block.key]
+        self._files[block.key.file] -= 1
+        if not self._files[block.key.file]:
+            del self._files[block.key.file]
+        self.budget.release(block.charge)
+
+    def _list(self, block: Block) -> None:
+        if block.state is State.FINISHED and not block.pins and self._blocks.get(block.key) is block:
+            self._unlist(block)
+            block.touched = time.monotonic()
+            (self._awaited if block.is_awaited else self._idle)[block.key] = block
+            self._lock.notify_all()
+
+    def _unlist(self, block: Block) -> None:
+        self._idle.pop(block.key, None)
+        self._awaited.pop(block.key, None)
+
+    def _evict_one(self, urgent: bool) -> bool:
+        block = next(iter((self._idle or self._awaited).values()), None)
+        if block is None or (block.is_awaited and not urgent and time.monotonic() - block.touched < _STALE_SECONDS):
+            return False
+        self._evict(block)
+        return True
+
+    def _evict(self, block: Block) -> None:
+        for recall in list(block.recalls):
+            recall(block)
+        self._unlist(block)
+        self._remove(block)
+        block.data = memoryview(b"")
+
+
+block_cache = PerProcess(BlockCache)

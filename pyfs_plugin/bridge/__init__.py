@@ -1,0 +1,1 @@
+"""Answers the shim's calls. This package is the only Python that sees a pointer."""

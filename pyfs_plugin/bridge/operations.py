@@ -1,0 +1,197 @@
+"""What each of the shim's calls does."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import logging
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from .. import config, event_loop, filesystem, globbing
+from .._shim import ffi, lib
+from ..block_cache import block_cache
+from ..config import MIB
+from ..errors import Cancelled, Code, StoreError
+from ..locations import Location
+from ..redaction import redact, redact_url
+from ..stores import locate
+from ..trees import Undeleted
+from ..workers import never, side_pool, wait
+from .handles import OpenReader, OpenWriter, readers, take_chunk, writers
+
+logger = logging.getLogger("pyfs_plugin")
+
+_S3_RECORD_BUFFER = 127 * MIB
+_CHECKPOINT_DATA = re.compile(r"\.data-\d+-of-\d+")
+
+Names = list[str] | None
+
+
+class EndOfFile(Exception):
+    """The only way to OUT_OF_RANGE, which TensorFlow takes for the end of the data."""
+
+
+def _locate(pointer: Any) -> Location:
+    try:
+        return locate(ffi.string(pointer).decode())
+    except UnicodeDecodeError:
+        raise StoreError(Code.INVALID_ARGUMENT, "the name is not UTF-8. Encode it as UTF-8") from None
+
+
+def _open_reader(call: Any) -> None:
+    location = _locate(call.path)
+    handle = OpenReader(filesystem.open_reader(location), location.url)
+    call.handle, call.file, call.value = handle.number, handle.pointer, handle.reader.info.size
+
+
+def _read(call: Any) -> None:
+    def deliver(position: int, data: memoryview) -> None:
+        if not lib.pyfs_deliver(call, position, ffi.from_buffer(data), len(data)):
+            raise Cancelled
+
+    handle = readers[call.handle]
+    length = _useful_length(handle, call)
+    call.value = handle.reader.read(call.offset, length, deliver)
+    if call.value < length:
+        raise EndOfFile
+
+
+def _useful_length(handle: OpenReader, call: Any) -> int:
+    """TFRecordDataset fills a 127 MiB buffer for s3:// names before it yields one record.
+
+    Its buffer accepts a short read, so that one size is answered a block at a time. A tensor or a whole file of
+    exactly that size must arrive whole.
+    """
+    length: int = call.length
+    if call.requested != _S3_RECORD_BUFFER or not handle.url.startswith("s3://") or config.current().strict:
+        return length
+    size = handle.reader.info.size
+    if size == _S3_RECORD_BUFFER or _CHECKPOINT_DATA.search(handle.url):
+        return length
+    end = handle.reader.block_end(call.offset)
+    return min(length, end - call.offset) if end < size else length
+
+
+def _open_writer(call: Any, append: bool) -> None:
+    location = _locate(call.path)
+    handle = OpenWriter(filesystem.open_writer(location, append=append), location.url)
+    call.handle, call.file = handle.number, handle.pointer
+
+
+def _write(call: Any) -> None:
+    handle = writers[call.handle]
+    chunk = take_chunk(call.chunk, call.length)
+    call.chunk = ffi.NULL
+    then = {lib.PYFS_FLUSH: handle.writer.flush, lib.PYFS_CLOSE: handle.writer.close}.get(call.op)
+    _in_order(call, handle, functools.partial(handle.write, chunk, then))
+
+
+def _release_writer(call: Any, publish: bool) -> None:
+    handle = writers[call.handle]
+    _in_order(call, handle, functools.partial(handle.release, publish=publish))
+
+
+def _in_order(call: Any, handle: OpenWriter, action: Callable[[], None]) -> None:
+    earlier = handle.backlog
+
+    def run_later() -> None:
+        try:
+            if earlier:
+                wait(earlier)
+            action()
+        except StoreError as error:
+            logger.warning("pyfs-plugin: %s was not stored: %s", redact_url(handle.url), redact(str(error)))
+
+    if _must_not_wait(call.caller):
+        handle.backlog = side_pool().submit(run_later, never)
+        return
+    if earlier:
+        wait(earlier)
+    action()
+
+
+_collecting_thread = 0
+
+
+def _note_collection(phase: str, _info: object, get_ident: Callable[[], int] = threading.get_ident) -> None:
+    global _collecting_thread
+    _collecting_thread = get_ident() if phase == "start" else 0
+
+
+gc.callbacks.append(_note_collection)
+
+
+def _must_not_wait(caller: int) -> bool:
+    """The garbage collector can close a file on a thread that the close itself needs, or whose locks it needs."""
+    fsspec_thread = getattr(sys.modules.get("fsspec.asyn"), "iothread", [None])[0]
+    if caller in (getattr(fsspec_thread, "ident", None), event_loop.thread_ident):
+        return True
+    return caller == _collecting_thread and any(
+        frame.f_globals.get("__package__") in ("pyfs_plugin", "pyfs_plugin.bridge") for frame in _frames(caller)
+    )
+
+
+def _frames(thread: int) -> Iterator[FrameType]:
+    frame = sys._current_frames().get(thread)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _stat(call: Any) -> None:
+    info = filesystem.stat(_locate(call.path))
+    call.value, call.mtime_nsec, call.is_directory = info.size, info.mtime_ns, info.is_folder
+
+
+def _file_size(call: Any) -> None:
+    call.value = filesystem.file_info(_locate(call.path)).size
+
+
+def _check_folder(call: Any) -> None:
+    filesystem.check_folder(_locate(call.path))
+
+
+def _delete_tree(call: Any) -> None:
+    call.undeleted_dirs = 1  # TensorFlow's way to say that nothing could be started
+    try:
+        filesystem.delete_tree(_locate(call.path))
+    except Undeleted as error:
+        call.undeleted_files, call.undeleted_dirs = error.files, error.folders
+        raise
+    call.undeleted_dirs = 0
+
+
+# The verb for error messages, and the action.
+OPERATIONS: dict[int, tuple[str, Callable[[Any], Names]]] = {
+    lib.PYFS_OPEN_READER: ("open", _open_reader),
+    lib.PYFS_READ: ("read", _read),
+    lib.PYFS_RELEASE_READER: ("close", lambda call: readers[call.handle].release()),
+    lib.PYFS_OPEN_WRITER: ("create", lambda call: _open_writer(call, append=False)),
+    lib.PYFS_OPEN_APPENDER: ("append to", lambda call: _open_writer(call, append=True)),
+    lib.PYFS_APPEND: ("write", _write),
+    lib.PYFS_FLUSH: ("store", _write),
+    lib.PYFS_CLOSE: ("store", _write),
+    lib.PYFS_RELEASE_WRITER: ("store", lambda call: _release_writer(call, publish=True)),
+    lib.PYFS_DISCARD_WRITER: ("discard", lambda call: _release_writer(call, publish=False)),
+    lib.PYFS_CREATE_DIR: ("create the folder", lambda call: filesystem.create_folder(_locate(call.path))),
+    lib.PYFS_CREATE_DIRS: (
+        "create the folder",
+        lambda call: filesystem.create_folder(_locate(call.path), with_parents=True),
+    ),
+    lib.PYFS_DELETE_FILE: ("delete", lambda call: filesystem.delete_file(_locate(call.path))),
+    lib.PYFS_DELETE_DIR: ("delete the folder", lambda call: filesystem.delete_folder(_locate(call.path))),
+    lib.PYFS_DELETE_TREE: ("delete", _delete_tree),
+    lib.PYFS_RENAME: ("rename", lambda call: filesystem.rename(_locate(call.path), _locate(call.target))),
+    lib.PYFS_COPY: ("copy", lambda call: filesystem.copy(_locate(call.path), _locate(call.target))),
+    lib.PYFS_STAT: ("stat", _stat),
+    lib.PYFS_CHECK_DIRECTORY: ("open the folder", _check_folder),
+    lib.PYFS_FILE_SIZE: ("stat", _file_size),
+    lib.PYFS_CHILDREN: ("list", lambda call: filesystem.children(_locate(call.path))),
+    lib.PYFS_GLOB: ("glob", lambda call: globbing.glob(_locate(call.path))),
+    lib.PYFS_FLUSH_CACHES: ("flush the caches", lambda _: block_cache().clear()),
+}

@@ -1,0 +1,113 @@
+"""The worker threads that serve the shim's queue, and turn exceptions into statuses."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import signal
+import time
+from typing import Any
+
+from .. import config, event_loop
+from .._shim import ffi, lib
+from ..errors import Code, StoreError, from_exception
+from ..redaction import redact, redact_url
+from ..workers import cancel_when, start_thread
+from . import handles, shutdown
+from .operations import OPERATIONS, EndOfFile
+
+logger = logging.getLogger("pyfs_plugin")
+
+_HEARTBEAT_SECONDS = 0.25
+_ORDINARY = {Code.NOT_FOUND, Code.ALREADY_EXISTS, Code.FAILED_PRECONDITION, Code.OUT_OF_RANGE}
+_ON_OPEN_FILES = {lib.PYFS_READ, lib.PYFS_APPEND, lib.PYFS_FLUSH, lib.PYFS_CLOSE, lib.PYFS_RELEASE_WRITER}
+
+_started = False
+
+
+def start() -> None:
+    global _started
+    if not _started:
+        _started = True
+        lib.pyfs_open_gate()
+        os.register_at_fork(after_in_child=_restart_in_child)
+        shutdown.install()
+        _start_threads()
+
+
+def _restart_in_child() -> None:
+    handles.after_fork()
+    _start_threads()
+
+
+def _start_threads() -> None:
+    _tell_settings()
+    event_loop.loop()  # now, because Python 3.12 cannot start it at exit
+    start_thread("heartbeat", _beat)
+    start_thread("worker", _serve)
+
+
+def _tell_settings() -> None:
+    # A program with its own SIGINT handler may well want its I/O to go on.
+    lib.pyfs_heartbeat(config.current().gil_timeout, signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+
+
+def _beat() -> None:
+    """Shows the shim that the GIL can still be had."""
+    while True:
+        time.sleep(_HEARTBEAT_SECONDS)
+        _tell_settings()
+
+
+def _serve() -> None:
+    call, reply = ffi.NULL, b""
+    while call := lib.pyfs_serve(call, reply, len(reply)):
+        if not call.spare_workers:
+            with contextlib.suppress(RuntimeError):  # then later calls wait their turn
+                start_thread("worker", _serve)
+        reply = b""
+        with contextlib.suppress(BaseException):  # the call's code is still a failure
+            reply = _answer(call)
+
+
+class _Watch:
+    """Helper threads can outlive the call whose work they did, and must not read it once it is freed."""
+
+    def __init__(self, call: Any) -> None:
+        self.call = call
+
+    def is_abandoned(self) -> bool:
+        return self.call is None or bool(getattr(self.call, "abandoned", True))
+
+
+def _answer(call: Any) -> bytes:
+    verb, action = OPERATIONS[call.op]
+    handle = handles.readers.get(call.handle) or handles.writers.get(call.handle)
+    watch = _Watch(call)
+    try:
+        with cancel_when(watch.is_abandoned):
+            names = action(call)
+        reply = "".join(f"{name}\0" for name in names or ()).encode(errors="surrogateescape")
+        call.code = Code.OK
+        return reply
+    except EndOfFile:
+        call.code = Code.OUT_OF_RANGE
+        return b"end of file"
+    except BaseException as raised:
+        error = from_exception(raised)
+        if error.code is Code.OUT_OF_RANGE:
+            error = StoreError(Code.UNKNOWN, str(error))
+        urls = [handle.url] if handle else [_text(call.path), _text(call.target)]
+        message = f"pyfs-plugin: cannot {verb} {' to '.join(map(redact_url, filter(None, urls)))}: {redact(str(error))}"
+        # TensorFlow hides many errors: readline() takes them for the end of the file, and isdir() for "no".
+        if error.code is not Code.CANCELLED and (error.code not in _ORDINARY or call.op in _ON_OPEN_FILES):
+            logger.warning("%s", message)
+        call.code = error.code
+        return message.encode(errors="backslashreplace")
+    finally:
+        watch.call = None
+
+
+def _text(pointer: Any) -> str:
+    return str(ffi.string(pointer).decode(errors="backslashreplace"))

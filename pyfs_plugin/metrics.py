@@ -1,0 +1,129 @@
+"""What the plugin has done so far in this process."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from .config import format_size
+from .process import PerProcess
+
+_BUCKETS_PER_DOUBLING = 8  # percentiles are within 9%
+
+
+@dataclasses.dataclass(frozen=True)
+class StoreStats:
+    """The traffic to one store. Every attempt counts as a request."""
+
+    requests: int
+    operations: dict[str, int]
+    bytes_read: int
+    bytes_written: int
+    retries: int
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Stats:
+    """A snapshot of the counters. It prints as a table, and `dict(stats)` gives plain data."""
+
+    requests: int
+    bytes_read: int
+    bytes_written: int
+    retries: int
+    cache_hits: int
+    cache_misses: int
+    disk_cache_hits: int
+    wasted_read_ahead: int
+    memory_used: int
+    memory_peak: int
+    stores: dict[str, StoreStats]
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return iter(dataclasses.asdict(self).items())
+
+    def __str__(self) -> str:
+        rows = [["store", "requests", "retries", "read", "written", "p50 ms", "p90 ms", "p99 ms"]]
+        for name, store in self.stores.items():
+            sizes = [format_size(store.bytes_read), format_size(store.bytes_written)]
+            times = [f"{ms:.1f}" for ms in (store.p50_ms, store.p90_ms, store.p99_ms)]
+            rows.append([name, str(store.requests), str(store.retries), *sizes, *times])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+        for name, store in self.stores.items():
+            lines.append(f"{name}: " + ", ".join(f"{count} {kind}" for kind, count in store.operations.items()))
+        lines.append(
+            f"blocks: {self.cache_hits} memory hits, {self.cache_misses} misses, {self.disk_cache_hits} from disk; "
+            f"{format_size(self.wasted_read_ahead)} read ahead for nothing"
+        )
+        lines.append(f"memory: {format_size(self.memory_used)} now, {format_size(self.memory_peak)} at most")
+        return "\n".join(lines)
+
+
+class _Traffic:
+    def __init__(self) -> None:
+        self.operations: collections.Counter[str] = collections.Counter()
+        self.latencies: collections.Counter[int] = collections.Counter()
+        self.bytes_read = self.bytes_written = self.retries = 0
+
+    def percentile(self, share: float) -> float:
+        left = share * self.latencies.total()
+        for bucket, count in sorted(self.latencies.items()):
+            left -= count
+            if left <= 0:
+                return round(math.pow(2, bucket / _BUCKETS_PER_DOUBLING), 2)
+        return 0.0
+
+    def snapshot(self) -> StoreStats:
+        operations = dict(sorted(self.operations.items()))
+        percentiles = map(self.percentile, (0.5, 0.9, 0.99))
+        return StoreStats(
+            self.operations.total(), operations, self.bytes_read, self.bytes_written, self.retries, *percentiles
+        )
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._stores: dict[str, _Traffic] = collections.defaultdict(_Traffic)
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def count(self, name: str, amount: int = 1) -> None:
+        with self._lock:
+            self._counts[name] += amount
+
+    def request(self, store: str, operation: str, seconds: float, read: int, written: int, is_retry: bool) -> None:
+        with self._lock:
+            traffic = self._stores[store]
+            traffic.operations[operation] += 1
+            traffic.latencies[math.ceil(math.log2(max(seconds * 1000, 0.01)) * _BUCKETS_PER_DOUBLING)] += 1
+            traffic.bytes_read += read
+            traffic.bytes_written += written
+            traffic.retries += is_retry
+
+    def snapshot(self, memory_used: int, memory_peak: int) -> Stats:
+        with self._lock:
+            stores = {name: traffic.snapshot() for name, traffic in sorted(self._stores.items())}
+            counts = self._counts.copy()
+        return Stats(
+            requests=sum(store.requests for store in stores.values()),
+            bytes_read=sum(store.bytes_read for store in stores.values()),
+            bytes_written=sum(store.bytes_written for store in stores.values()),
+            retries=sum(store.retries for store in stores.values()),
+            cache_hits=counts["cache_hits"],
+            cache_misses=counts["cache_misses"],
+            disk_cache_hits=counts["disk_cache_hits"],
+            wasted_read_ahead=counts["wasted_read_ahead"],
+            memory_used=memory_used,
+            memory_peak=memory_peak,
+            stores=stores,
+        )
+
+
+metrics = PerProcess(Metrics)

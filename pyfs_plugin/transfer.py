@@ -1,0 +1,37 @@
+"""Copies and moves one file: inside the store where it can, and through this process where it cannot."""
+
+from __future__ import annotations
+
+from .backends.base import Info
+from .locations import Location
+from .progress import Progress
+from .reader import Reader
+from .writer import Writer
+
+
+def copy_file(source: Location, target: Location, info: Info) -> None:
+    with Progress(target.url, info.size) as progress:
+        if not target.backend.copy_from(source.backend, source.path, info, target.path, progress.advance):
+            _stream(source, target, progress)
+
+
+def move_file(source: Location, target: Location, info: Info) -> None:
+    if source.backend is not target.backend or not source.backend.move(source.path, target.path):
+        copy_file(source, target, info)
+        source.backend.delete(source.path)
+
+
+def _stream(source: Location, target: Location, progress: Progress) -> None:
+    def deliver(_position: int, data: memoryview) -> None:
+        writer.append(data)
+        progress.advance(len(data))
+
+    reader, writer = Reader(source), Writer(target)
+    try:
+        reader.read(0, reader.info.size, deliver)
+        writer.close()
+    except BaseException:
+        writer.discard()
+        raise
+    finally:
+        reader.close()
