@@ -171,7 +171,8 @@ def _explaining_absence(location: Location) -> Iterator[None]:
     except NoBucket:
         raise
     except NotFound:
-        _check_ancestors(location)
+        if not location.backend.reports_bad_paths:
+            _check_ancestors(location)
         raise
 
 
@@ -220,8 +221,7 @@ def _check_ancestors(location: Location) -> None:
         if _look(ancestor.backend.stat_file, ancestor.path):
             raise precondition(f"{ancestor.parts[-1]!r} in this path is a file, not a folder")
 
-    if not location.backend.reports_bad_paths:
-        _together([functools.partial(check, ancestor) for ancestor in location.ancestors])
+    _together([functools.partial(check, ancestor) for ancestor in location.ancestors])
 
 
 def _look(ask: Callable[[str], Info], path: str, if_refused: Info | None = None) -> Info | None:

@@ -64,12 +64,16 @@ def owner(scheme: str) -> str:
     return "another plugin"
 
 
-def check_available(scheme: str) -> None:
+def check_legal(scheme: str) -> None:
     if not isinstance(scheme, str) or not stores.SCHEME.fullmatch(scheme):
         raise ValueError(
             f"{scheme!r} cannot be a scheme: TensorFlow would silently treat its URLs as local paths. "
             "Use a letter followed by letters, digits or dots, with no '://'"
         )
+
+
+def check_available(scheme: str) -> None:
+    check_legal(scheme)
     if scheme in taken_schemes() - our_schemes():
         way_out = "Use gcs:// for Google Cloud Storage" if scheme == "gs" else "Do not load that owner"
         raise ValueError(

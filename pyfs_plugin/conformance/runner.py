@@ -1,0 +1,112 @@
+"""Runs cases in a fresh folder, and cleans up."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+
+from .. import config, registration
+from ..errors import Code, describe
+from ..redaction import redact, redact_url
+from . import file_cases, folder_cases, status_cases, workload_cases
+from .case import Case, Difference, Mismatch, Outcome, StatusError
+from .sandbox import Sandbox
+from .tables import Tables
+
+logger = logging.getLogger("pyfs_plugin")
+
+
+def grouped(cases: Sequence[Case]) -> list[Case]:
+    order = list(dict.fromkeys(case.group for case in cases))
+    return sorted(cases, key=lambda case: order.index(case.group))
+
+
+CASES = grouped([*status_cases.CASES, *file_cases.CASES, *folder_cases.CASES, *workload_cases.CASES])
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    case: Case
+    outcome: Outcome
+    expected: str = ""
+    actual: str = ""
+
+
+class Run:
+    def __init__(self, root: str, tables: Tables | None, strict: bool, read_only: bool) -> None:
+        self._root, self._tables, self._strict, self._read_only = root, tables, strict, read_only
+        self._numbers = itertools.count()
+
+    def check(self, case: Case) -> Result:
+        root = self._root if self._read_only else f"{self._root}/{next(self._numbers)}"
+        box = Sandbox(root, self._tables, self._strict)
+        try:
+            with box.statuses():
+                if not self._read_only:
+                    box.make_folders("")
+                case.run(box)
+        except Difference as difference:
+            return Result(case, Outcome.DIFFERS, actual=str(difference))
+        except Mismatch as mismatch:
+            return Result(case, Outcome.FAILED, mismatch.expected, redact(mismatch.actual))
+        except StatusError as error:
+            outcome = Outcome.UNSUPPORTED if error.code is Code.UNIMPLEMENTED else Outcome.FAILED
+            return Result(case, outcome, "OK", redact(f"{error.code.name} ({error})"))
+        except Exception as error:  # TensorFlow's Python raises all sorts when a filesystem misbehaves
+            return Result(case, Outcome.FAILED, "OK", redact(describe(error)))
+        return Result(case, Outcome.PASSED)
+
+
+def _find_tables(scheme: str, libraries: Sequence[str]) -> Tables | None:
+    if scheme in registration.our_schemes():
+        return Tables.find(registration.offer([scheme]), scheme)
+    return next(filter(None, (Tables.find(library, scheme) for library in libraries)), None)
+
+
+@contextlib.contextmanager
+def prepare(url: str, *, strict: bool, read_only: bool = False, libraries: Sequence[str] = ()) -> Iterator[Run]:
+    """Raises ValueError if no run is possible. `libraries` are the other plugins that are loaded."""
+    scheme, separator, _ = url.partition("://")
+    if not separator:
+        scheme, url = "", os.path.abspath(url)
+    elif scheme not in registration.taken_schemes():
+        from .. import register
+
+        register(scheme)
+    folder = url if url.endswith("/") else f"{url}/"
+    root = f"{folder}pyfs-conformance-{uuid.uuid4().hex[:12]}"
+    if read_only:
+        root = f"{folder}." if folder.endswith("//") else folder[:-1]
+    box = Sandbox(root, None, strict)
+    was_strict = config.current().strict
+    config.update(strict=strict)
+    try:
+        if not read_only:
+            try:
+                box.make_folders("")
+            except StatusError as error:
+                raise ValueError(
+                    f"cannot make a folder under {redact_url(url)}: {redact(str(error))}. "
+                    "For a store that cannot be written, use --read-only"
+                ) from None
+        try:
+            yield Run(root, _find_tables(scheme, libraries), strict, read_only)
+        finally:
+            if not read_only:
+                _clean_up(box)
+    finally:
+        config.update(strict=was_strict)
+
+
+def _clean_up(box: Sandbox) -> None:
+    try:
+        box.delete_tree("")
+    except StatusError as error:
+        logger.warning(
+            "pyfs-plugin: could not delete %s, so delete it by hand: %s", redact_url(box.root), redact(str(error))
+        )

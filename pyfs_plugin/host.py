@@ -1,0 +1,33 @@
+"""The Python side of plugin_shim/host.c. `python -m pyfs_plugin.host` prints the library that a C host loads."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+from . import _shim, registration
+from .bridge.shutdown import stop
+
+__all__ = ["describe", "start", "stop"]
+
+
+def describe() -> None:
+    """Three lines, which the host reads before it starts an interpreter of its own."""
+    name = sysconfig.get_config_var("INSTSONAME") or ""
+    name = name if ".so" in name else f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
+    # A Python that was moved after it was built has the wrong LIBDIR.
+    candidates = [Path(sysconfig.get_config_var("LIBDIR") or "", name), Path(sys.base_prefix, "lib", name)]
+    print(sys.executable, next(filter(Path.exists, candidates), name), _shim.__file__, sep="\n")
+
+
+def start() -> None:
+    named = os.environ.get("PYFS_SCHEMES", "").replace(",", " ").split()
+    for scheme in named:
+        registration.check_legal(scheme)
+    registration.offer(named or registration.default_schemes())
+
+
+if __name__ == "__main__":
+    print(Path(_shim.__file__).with_name("_host.abi3.so"))

@@ -1,0 +1,1 @@
+"""Servers and helpers for the tests. The demo and the benchmarks use them too."""
