@@ -198,3 +198,13 @@ def relay(folder, upstream, delay=0.0, rate=0.0):
     script = Path(__file__).with_name("relay.py")
     with serve([sys.executable, script, port, upstream.rpartition(":")[2], delay, rate], port, folder):
         yield Relay(port)
+
+
+@contextlib.contextmanager
+def web(folder, files, stock=False):
+    """Serves `files`: with Python's own server, or with the one that has habits."""
+    port = free_port()
+    ours = [Path(__file__).with_name("web_server.py"), port, files]
+    arguments = ["-m", "http.server", "-b", "127.0.0.1", "-d", files, port] if stock else ours
+    with serve([sys.executable, *arguments], port, folder):
+        yield f"http://127.0.0.1:{port}"

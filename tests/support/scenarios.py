@@ -1,0 +1,115 @@
+"""Exits, kills and crowds, which the tests run once or twice and the soak runs many times."""
+
+import random
+import signal
+import time
+
+from tests.support.helpers import MIB, finish, noise, read, start
+
+RECORDS = [noise(50_000, seed) for seed in range(200)]
+
+UNTIDY_EXIT = """
+    import random
+    folder = os.environ["OUT"]
+    iterator = iter(tf.data.TFRecordDataset([f"{URL}/input"] * 4, num_parallel_reads=4).repeat().prefetch(100_000))
+    next(iterator)
+    reader = gfile.GFile(f"{URL}/input", "rb")
+    reader.read(10)
+    unclosed = gfile.GFile(f"{folder}/unclosed", "wb")
+    unclosed.write(random.Random(0).randbytes(9 << 20))
+    cycle = [gfile.GFile(f"{folder}/cycle", "wb")]
+    cycle.append(cycle)
+    cycle[0].write(b"in a cycle")
+    records = tf.io.TFRecordWriter(f"{folder}/records", os.environ["COMPRESSION"])
+    records.write(b"record")
+    summaries = tf.summary.create_file_writer(f"{folder}/summaries")
+    with summaries.as_default():
+        tf.summary.write("loss", 1.0, step=7)
+
+    def read_for_ever():
+        while True:
+            gfile.GFile(f"{URL}/input", "rb").read()
+
+    if not os.environ["COMPRESSION"]:
+        threading.Thread(target=read_for_ever, daemon=True).start()
+    time.sleep(float(os.environ["LINGER"]))
+    print(time.monotonic(), flush=True)
+    """
+
+SAVE_FOR_EVER = """
+    step, weights = tf.Variable(0.0), tf.Variable(tf.zeros(3_000_000))
+    checkpoint = tf.train.Checkpoint(step=step, weights=weights)
+    manager = tf.train.CheckpointManager(checkpoint, URL, max_to_keep=2)
+    checkpoint.restore(manager.latest_checkpoint)
+    while True:
+        weights.assign(tf.fill([3_000_000], step.assign_add(1)))
+        manager.save()
+        print(int(step), flush=True)
+    """
+
+CROWD = """
+    import json, psutil, random
+    from concurrent.futures import ThreadPoolExecutor
+    from pyfs_plugin.block_cache import block_cache
+    process, size = psutil.Process(), int(os.environ["SIZE"])
+    piece = random.Random(0).randbytes(1 << 20)
+
+    def footprint():
+        return threading.active_count(), process.num_fds()
+
+    def settle(level):
+        for _ in range(300):
+            if all(now <= then for now, then in zip(footprint(), level)):
+                return True
+            time.sleep(0.1)
+
+    gfile.exists(URL)
+    gfile.exists(URL)
+    idle = footprint()[0] + 1, footprint()[1]
+    readers = [gfile.GFile(f"{URL}/{number}", "rb") for number in range(64)]
+    writers = [gfile.GFile(f"{URL}/out-{number}", "wb") for number in range(8)]
+    before = peak = process.memory_info().rss
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(size):
+            assert all(pool.map(lambda reader: reader.read(1 << 20) == piece, readers))
+            list(pool.map(lambda writer: writer.write(piece * 4), writers))
+            peak = max(peak, process.memory_info().rss)
+    for file in readers + writers:
+        file.close()
+    assert gfile.GFile(f"{URL}/out-7", "rb").read() == piece * 4 * size
+    settled = settle(idle)
+    block_cache().clear()
+    print(json.dumps({**dict(pyfs_plugin.stats()), "settled": settled, "grew": peak - before}))
+    """
+
+
+def write_input(tf, url):
+    with tf.io.TFRecordWriter(f"{url}/input") as writer:
+        for record in RECORDS:
+            writer.write(record)
+
+
+def exit_untidily(tf, url, seed):
+    """Odd seeds run a daemon thread, and even ones leave a gzip stream open. Returns how long the exit took."""
+    folder, compression = f"{url}/out-{seed}", "" if seed % 2 else "GZIP"
+    linger = str(random.Random(seed).uniform(0, 0.3))
+    ended = finish(start(UNTIDY_EXIT, url, OUT=folder, COMPRESSION=compression, LINGER=linger))
+    seconds = time.monotonic() - float(ended.stdout)
+    assert "Traceback" not in ended.stderr and "pyfs-plugin" not in ended.stderr, ended.stderr
+    assert read(f"{folder}/unclosed") == noise(9 * MIB) and read(f"{folder}/cycle") == b"in a cycle"
+    assert list(tf.data.TFRecordDataset(f"{folder}/records", compression).as_numpy_iterator()) == [b"record"]
+    events = tf.data.TFRecordDataset(tf.io.gfile.glob(f"{folder}/summaries/*")).as_numpy_iterator()
+    assert tf.compat.v1.Event.FromString(list(events)[-1]).step == 7
+    tf.io.gfile.rmtree(folder)
+    return seconds
+
+
+def kill_while_saving(tf, url, seed):
+    process = start(SAVE_FOR_EVER, url)
+    first = process.stdout.readline()
+    time.sleep(random.Random(seed).uniform(0, 1))
+    process.kill()
+    reported = int((first + finish(process, -signal.SIGKILL).stdout).split()[-1])
+    checkpoint = tf.train.load_checkpoint(tf.train.latest_checkpoint(url))
+    step, weights = (checkpoint.get_tensor(f"{name}/.ATTRIBUTES/VARIABLE_VALUE") for name in ("step", "weights"))
+    assert step >= reported and (weights == step).all()
