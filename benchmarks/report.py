@@ -54,8 +54,8 @@ def _costs(results: Results) -> str:
                 f"{(m['up'] + m['down']) / 1e6:.1f}",
                 f"{m['cpu']:.2f}",
                 f"{m['memory'] / 1e6:.0f}",
+                f"{m['start_up']:.2f}",
             )
-            + (f"{m['start_up']:.2f}",)
             for m in (results[workload]["pyfs-plugin"], results[workload]["tensorflow-io"])
         ]
         rows.append([WORKLOADS[workload][0], *map(" / ".join, zip(*costs, strict=True))])

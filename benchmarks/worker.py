@@ -1,4 +1,4 @@
-"""Runs one workload in this fresh process: worker.py CONTENDER WORKLOAD FOLDER [busy]. run.py drives it line by line."""
+"""Runs one workload in this fresh process: worker.py CONTENDER WORKLOAD FOLDER [busy]."""
 
 from __future__ import annotations
 
@@ -19,6 +19,19 @@ def _memory(field: str) -> int:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
+def _use_obstore() -> None:
+    import fsspec
+    from obstore.fsspec import FsspecStore
+
+    class Adapter(FsspecStore):
+        protocol = "s3"
+
+        async def _info(self, path: str, **options: object) -> object:  # obstore calls a bucket a file
+            return await super()._info(path, **options) if "/" in path else {"name": path, "type": "directory"}
+
+    fsspec.register_implementation("s3", Adapter, clobber=True)
+
+
 def _load(contender: str) -> None:
     if contender == "tensorflow-io":
         import tensorflow_io  # noqa: F401
@@ -26,9 +39,7 @@ def _load(contender: str) -> None:
         import pyfs_plugin
 
         if contender == "obstore":
-            import obstore.fsspec
-
-            obstore.fsspec.register("s3")
+            _use_obstore()
             pyfs_plugin.configure("s3://", client_options={"allow_http": True})
         if contender == "s3fs-only":
             pyfs_plugin.configure("s3://", direct=False)

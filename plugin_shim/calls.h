@@ -77,6 +77,7 @@ void pyfs_reader_lend(pyfs_reader *reader, const char *data, uint64_t start, siz
 void pyfs_reader_after_fork(pyfs_reader *reader);
 void pyfs_reader_free(pyfs_reader *reader);
 pyfs_writer *pyfs_writer_new(uint64_t handle, uint64_t position, const char *name);
+enum { PYFS_WRITER_FAILED = -1, PYFS_WRITER_BUSY = -2 };
 int64_t pyfs_writer_take_rest(pyfs_writer *writer, char **chunk);
 void pyfs_writer_mark_stored(pyfs_writer *writer);
 void pyfs_writer_free(pyfs_writer *writer);

@@ -32,7 +32,7 @@ static enum { NEVER_OPENED, OPEN, CLOSED, ABANDONING } _Atomic gate;
 static unsigned long parked[MAX_PARKED];
 static int parked_count;
 static atomic_uint forks;
-static uint64_t heartbeats = 1, stuck_heartbeat;
+static uint64_t heartbeats = 1, stuck_heartbeat, reported_heartbeat;
 static double gil_timeout_ms = 120e3;
 static int (*holds_gil)(void);
 
@@ -150,6 +150,9 @@ pyfs_answer pyfs_ask(pyfs_call question, char *destination) {
       task->reply = NULL;
     } else {
       answer = refusal(reason == GIL_STUCK ? PYFS_DEADLINE_EXCEEDED : PYFS_CANCELLED, reason, true);
+      /* TensorFlow hides many errors, and Python may be in no state to log this one. */
+      if (reason == GIL_STUCK && reported_heartbeat != heartbeats) fprintf(stderr, "%s\n", reason);
+      if (reason == GIL_STUCK) reported_heartbeat = heartbeats;
       task->unattended = true;
       task = NULL; /* now the worker's to free */
     }

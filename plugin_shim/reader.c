@@ -97,10 +97,17 @@ void pyfs_open_region(const tf_object *filesystem, const char *path, tf_object *
     pyfs_set_status(status, PYFS_INVALID_ARGUMENT, "pyfs-plugin: an empty file cannot be mapped into memory.");
   } else if (!copy) {
     pyfs_set_status(status, PYFS_RESOURCE_EXHAUSTED, PYFS_NO_MEMORY);
-  } else if (read_file(&file, 0, (size_t)size, copy->data, status) == size) {
-    copy->length = (uint64_t)size;
-    result->state = copy;
-    copy = NULL;
+  } else {
+    /* Asking for the spare byte too shows whether this is still the whole file. */
+    int64_t count = read_file(&file, 0, (size_t)size + 1, copy->data, status);
+    if (count == size) {
+      pyfs_set_status(status, PYFS_OK, "");
+      copy->length = (uint64_t)size;
+      result->state = copy;
+      copy = NULL;
+    } else if (count >= 0) {
+      pyfs_set_status(status, PYFS_ABORTED, "pyfs-plugin: the file changed while it was being mapped. Try again.");
+    }
   }
   free(copy);
   release_file(&file);

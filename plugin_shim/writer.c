@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "shim.h"
 
@@ -45,13 +44,10 @@ void pyfs_writer_free(pyfs_writer *writer) {
   free(writer);
 }
 
-/* Hands over the gathered bytes. Returns -1 if the file has failed or is stuck, and so must not be published. */
+/* Hands over the gathered bytes. A file that has failed must not be published. */
 int64_t pyfs_writer_take_rest(pyfs_writer *writer, char **chunk) {
-  struct timespec until;
-  clock_gettime(CLOCK_REALTIME, &until);
-  until.tv_sec += 1;
-  if (pthread_mutex_timedlock(&writer->lock, &until) != 0) return -1;
-  int64_t size = writer->failure ? -1 : (int64_t)writer->used;
+  if (pthread_mutex_trylock(&writer->lock) != 0) return PYFS_WRITER_BUSY;
+  int64_t size = writer->failure ? PYFS_WRITER_FAILED : (int64_t)writer->used;
   if (size > 0) {
     *chunk = writer->chunk;
     writer->chunk = NULL;

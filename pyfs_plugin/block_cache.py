@@ -4,6 +4,9 @@
                         \\--> ERROR        forgotten at once, so the next read makes a new block
 
 Whoever moves a block to FETCHING fetches it, with no lock held, and all its other readers wait for that.
+
+A block that a stream has passed is "spent": the next fetch takes over its memory, which costs half as much as fresh
+pages and keeps one long read from flushing the cache. A block that is wanted again soon after is kept.
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from . import config
 from .config import KIB
 from .memory import Budget
 from .metrics import metrics
@@ -24,6 +28,7 @@ from .process import PerProcess
 from .workers import POLL_SECONDS, check_cancelled
 
 _SMALLEST_CHARGE = 4 * KIB  # bookkeeping, so that tiny files cannot pile up without bound
+_SPENT_KEPT = 2  # readers step back a little
 _STALE_SECONDS = 20.0  # after this, a paused reader's blocks may make room for other read-ahead
 
 
@@ -71,6 +76,7 @@ class Block:
         self.charge = max(key.size, _SMALLEST_CHARGE)
         self.pins = 0
         self.was_read = False
+        self.is_spent = self.is_popular = False
         self.is_awaited = True  # a reader is in it, or is expected soon
         self.touched = time.monotonic()
         self.recalls: set[Callable[[Block], None]] = set()  # each ends a loan of `data` to C
@@ -82,12 +88,17 @@ class BlockCache:
         self._lock = self.budget.lock
         self._blocks: dict[BlockKey, Block] = {}
         self._files: collections.Counter[FileKey] = collections.Counter()
-        # Finished, unpinned blocks, least recently used first. Awaited ones go last.
+        # Finished, unpinned blocks, least recently used first. They are evicted in this order.
+        self._spent: collections.OrderedDict[BlockKey, Block] = collections.OrderedDict()
         self._idle: collections.OrderedDict[BlockKey, Block] = collections.OrderedDict()
         self._awaited: collections.OrderedDict[BlockKey, Block] = collections.OrderedDict()
+        self._recently_spent: collections.OrderedDict[BlockKey, None] = collections.OrderedDict()
 
     def holds(self, file: FileKey) -> bool:
         return file in self._files
+
+    def was_spent(self, key: BlockKey) -> bool:
+        return key in self._recently_spent
 
     def peek(self, key: BlockKey) -> memoryview | None:
         with self._lock:
@@ -107,19 +118,17 @@ class BlockCache:
                 else:
                     self.budget.release(fresh.charge)
             block.pins += 1
-            block.was_read = True
+            block.was_read, block.is_spent = True, False
             self._unlist(block)
         metrics().count("cache_hits" if block.state is State.FINISHED else "cache_misses")
         return block
 
-    def unpin(self, block: Block, *, cold: bool = False) -> None:
-        """A cold block is the next to be evicted, so that one huge read does not flush the cache."""
+    def unpin(self, block: Block, *, spent: bool = False) -> None:
         with self._lock:
             block.pins -= 1
             block.is_awaited = bool(block.recalls)
+            block.is_spent = spent and not block.is_popular
             self._list(block)
-            if cold and block.key in self._idle:
-                self._idle.move_to_end(block.key, last=False)
 
     def plan(self, key: BlockKey) -> Block | None:
         """A new block to read ahead, or None if it is already there. Raises MemoryError if there is no room."""
@@ -137,8 +146,9 @@ class BlockCache:
             if block.state is not State.CREATED:
                 return
             block.state = State.FETCHING
+            recycled = self._recycle(block.key.size)
         try:
-            data = allocate(block.key.size)
+            data = recycled or allocate(block.key.size)
             checksum = load(data)
         except BaseException as error:
             with self._lock:
@@ -156,21 +166,40 @@ class BlockCache:
         if block.error:
             raise block.error
 
-    def give_up(self, block: Block) -> None:
+    def give_up(self, block: Block, *, spent: bool = False) -> None:
         """Says that no reader is expected any more."""
         with self._lock:
             if block.is_awaited and not block.recalls:
                 block.is_awaited = False
+                block.is_spent = spent and not block.is_popular
                 self._list(block)
 
     def clear(self, file: FileKey | None = None, version: str | None = None) -> None:
         """Drops every block that is not in use, or just those of one version of a file."""
         with self._lock:
-            for block in [*self._idle.values(), *self._awaited.values()]:
+            for block in [*self._spent.values(), *self._idle.values(), *self._awaited.values()]:
                 if file is None or block.key[:2] == (file, version):
                     self._evict(block)
 
+    def _recycle(self, size: int) -> memoryview | None:
+        if len(self._spent) <= _SPENT_KEPT:
+            return None
+        block = next(iter(self._spent.values()))
+        mapping = block.data.obj
+        self._evict(block)
+        self._recently_spent[block.key] = None
+        if len(self._recently_spent) > config.current().memory_limit // config.current().block_size:
+            self._recently_spent.popitem(last=False)
+        if not isinstance(mapping, mmap.mmap):
+            return None
+        try:
+            mapping.resize(size)  # refuses while anyone still has a view of it
+        except (BufferError, OSError):
+            return None
+        return memoryview(mapping)
+
     def _add(self, block: Block) -> Block:
+        block.is_popular = block.key in self._recently_spent
         self._blocks[block.key] = block
         self._files[block.key.file] += 1
         return block
@@ -186,15 +215,17 @@ class BlockCache:
         if block.state is State.FINISHED and not block.pins and self._blocks.get(block.key) is block:
             self._unlist(block)
             block.touched = time.monotonic()
-            (self._awaited if block.is_awaited else self._idle)[block.key] = block
+            queue = self._awaited if block.is_awaited else self._spent if block.is_spent else self._idle
+            queue[block.key] = block
             self._lock.notify_all()
 
     def _unlist(self, block: Block) -> None:
+        self._spent.pop(block.key, None)
         self._idle.pop(block.key, None)
         self._awaited.pop(block.key, None)
 
     def _evict_one(self, urgent: bool) -> bool:
-        block = next(iter((self._idle or self._awaited).values()), None)
+        block = next(iter((self._spent or self._idle or self._awaited).values()), None)
         if block is None or (block.is_awaited and not urgent and time.monotonic() - block.touched < _STALE_SECONDS):
             return False
         self._evict(block)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 import errno
 
+from .redaction import redact
+
 
 class Code(enum.IntEnum):
     OK = 0
@@ -93,7 +95,7 @@ def from_status(status: int, reason: str = "", detail: str = "", code: Code | No
         if status == 412:
             return Changed()
         code = _STATUS_CODES.get(status, Code.UNAVAILABLE if status >= 500 else Code.FAILED_PRECONDITION)
-    said = ": ".join(text for text in (reason, " ".join(detail.split())[:300].rstrip(".")) if text)
+    said = ": ".join(text for text in (reason, " ".join(redact(detail).split())[:300].rstrip(".")) if text)
     message = f"the store answered {status} {said}".rstrip() + _ADVICE.get(code, "")
     return StoreError(code, message, status=status, reason=reason)
 
@@ -146,7 +148,7 @@ def describe(error: BaseException) -> str:
         text = str(error)
     except Exception:  # a backend's exception can be broken too
         text = ""
-    return f"{type(error).__name__}: {text}"[:600].rstrip(": .")
+    return redact(f"{type(error).__name__}: {text[:20_000]}")[:600].rstrip(": .")
 
 
 def from_exception(error: BaseException) -> StoreError:
@@ -154,7 +156,11 @@ def from_exception(error: BaseException) -> StoreError:
     if isinstance(error, StoreError):
         return error
     if isinstance(error, FileNotFoundError):
-        return NotFound()
+        # Some backends, fsspec's HTTP among them, dress every failure up as this one.
+        cause = error.__cause__
+        behind = from_exception(cause) if cause and not isinstance(cause, FileNotFoundError) else None
+        is_failure = behind and behind.code in (Code.UNAVAILABLE, Code.UNAUTHENTICATED, Code.PERMISSION_DENIED)
+        return behind if behind and is_failure else NotFound()
     text = describe(error)
     if "CERTIFICATE_VERIFY_FAILED" in text:
         return precondition(f"the server's TLS certificate is not trusted. Name its CA file in the options ({text})")
@@ -165,7 +171,7 @@ def from_exception(error: BaseException) -> StoreError:
         return StoreError(Code.UNAVAILABLE, text)
     if isinstance(error, OSError) and error.errno in _ERRNO_CODES:
         return StoreError(_ERRNO_CODES[error.errno], text)
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
     if isinstance(status, int) and status >= 400:
         return from_status(status, detail=text)
     return StoreError(Code.UNKNOWN, text)

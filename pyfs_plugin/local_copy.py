@@ -89,7 +89,7 @@ def _shards(location: Location) -> list[str]:
 def _download_file(location: Location, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.closing(filesystem.open_reader(location)) as reader, path.open("wb") as file:
-        reader.read(0, reader.info.size, lambda _, data: file.writelines([data]))
+        reader.read_whole(file.write)
 
 
 def _upload(folder: Path, location: Location, last: str) -> None:

@@ -25,11 +25,12 @@ from .workers import check_cancelled, parallel_map
 
 _HEAD_SIZE = 512 * KIB  # the open's own request: small, since nothing can overlap it
 _LARGE_READ = 16 * MIB
+_DISK_WINDOW = 3
 _FRESH_SECONDS = 1.0
 _MOST_CHANGES = 8  # in one read, before we stop chasing a file that keeps growing
 
 # Takes a position in the read and the bytes that belong there.
-Deliver = Callable[[int, memoryview], None]
+Deliver = Callable[[int, memoryview], object]
 
 
 class Borrower(Protocol):
@@ -55,6 +56,7 @@ class Reader:
         self._checksums: dict[int, tuple[int, int]] = {}  # size and CRC of each block handed out
         self._earlier: Info | None = None  # a version that this one is known to extend
         self._rejected = ""
+        self._is_on_disk = False  # the latest block came from the disk cache
         self.borrower: Borrower | None = None
         self.reset()
         self.info = self._open()
@@ -92,6 +94,12 @@ class Reader:
                     if changes > _MOST_CHANGES or not self._follow(info, needs_growth=False):
                         raise
         return done
+
+    def read_whole(self, deliver: Callable[[memoryview], object]) -> None:
+        """Delivers all of one version. That may be a later and longer one than the open saw."""
+        done = 0
+        while done < self.info.size:
+            done += self.read(done, self.info.size - done, lambda _, data: deliver(data))
 
     def block_end(self, offset: int) -> int:
         return (offset // self._block_size + 1) * self._block_size if offset >= self._head_size else self._head_size
@@ -136,9 +144,9 @@ class Reader:
         first, last = self._index(start), self._index(end - 1)
         must_wait = self._cache.peek(self._key(info, last)) is None
         with self._lock:
-            stream = self._read_ahead.follow(first, last, must_wait, self._backend.usual_window)
+            stream = self._read_ahead.follow(first, last, must_wait, self._backend.pace.usual_window)
         if end == info.size and first > 1:
-            self._backend.usual_window = stream.window
+            self._backend.pace.usual_window = stream.window
         return stream
 
     def _read_block(
@@ -148,6 +156,8 @@ class Reader:
         index = self._index(start)
         block = self._cache.pin(self._key(info, index))
         try:
+            if block.is_popular and len(stream.repeats) < 2:
+                stream.repeats.add(index)
             self._plan(info, stream, index, self._index(end - 1))
             if not self._await(info, block):
                 return 0
@@ -162,7 +172,8 @@ class Reader:
             deliver(position, piece)
             return len(piece)
         finally:
-            self._cache.unpin(block, cold=length >= _LARGE_READ)
+            is_streaming = length >= _LARGE_READ or stream.window > 0
+            self._cache.unpin(block, spent=is_streaming and end >= block.key.start + block.key.size)
 
     def _await(self, info: Info, block: Block) -> bool:
         """False if the fetch was somebody else's, and they called it off."""
@@ -178,10 +189,14 @@ class Reader:
         """Starts to fetch the rest of this read, and the stream's window beyond it."""
         settings = config.current()
         widest = max(stream.window, min(settings.concurrency, settings.memory_limit // 4 // self._block_size))
-        last = min(last_needed + stream.window, index + widest, self._index(info.size - 1))
+        useful = _DISK_WINDOW if self._is_on_disk else self._backend.pace.useful_window(self._block_size)
+        last = min(last_needed + int(min(stream.window, useful)), index + widest, self._index(info.size - 1))
         for ahead in range(max(index + 1, stream.planned), last + 1):
+            key = self._key(info, ahead)
+            if ahead > last_needed and len(stream.repeats) < 2 and self._cache.was_spent(key):
+                return  # another of a restore's threads has read from here on
             try:
-                block = self._cache.plan(self._key(info, ahead))
+                block = self._cache.plan(key)
             except MemoryError:
                 return
             stream.planned = ahead + 1
@@ -194,12 +209,17 @@ class Reader:
     def _load(self, info: Info, key: BlockKey, data: memoryview) -> int:
         check_cancelled()
         disk = disk_cache() if info.is_exact else None
-        if disk and (checksum := disk.load(key, data)) is not None:
+        checksum = disk.load(key, data) if disk else None
+        self._is_on_disk = checksum is not None
+        if checksum is not None:
             return checksum
         known = self._known_start(info, key)
         data[: len(known)] = known
         if len(known) < key.size:
+            started = time.monotonic()
             self._backend.read(self._location.path, key.start + len(known), data[len(known) :], info)
+            if 2 * (key.size - len(known)) >= self._block_size:
+                self._backend.pace.note_fetch(time.monotonic() - started)
         return self._save(info, key, data)
 
     def _known_start(self, info: Info, key: BlockKey) -> memoryview:
@@ -218,7 +238,8 @@ class Reader:
     def _lend(self, block: Block) -> None:
         if self.borrower and block is not self._lent:
             with self._cache.budget.lock:
-                self._end_loan()
+                last = self._lent
+                self._end_loan(passed=bool(last and last.key.start + last.key.size == block.key.start))
                 self._lent = block
                 block.recalls.add(self._recall)
                 self.borrower(block.data, block.key.start)
@@ -230,11 +251,11 @@ class Reader:
         block.recalls.discard(self._recall)
         self._lent = None
 
-    def _end_loan(self) -> None:
+    def _end_loan(self, passed: bool = False) -> None:
         with self._cache.budget.lock:
             if block := self._lent:
                 self._recall(block)
-                self._cache.give_up(block)
+                self._cache.give_up(block, spent=passed)
 
     def _drop_blocks(self, info: Info) -> None:
         with self._lock:
@@ -270,10 +291,10 @@ class Reader:
             raise Changed
 
     def _adopt(self, old: Info, new: Info) -> bool:
-        compared: set[int] = set()
+        compared: set[tuple[int, tuple[int, int]]] = set()
         while True:
             with self._lock:
-                unproven = [] if new.extends(old) else sorted(self._checksums.keys() - compared)
+                unproven = [] if new.extends(old) else sorted(self._checksums.items() - compared)
                 if not unproven:
                     self._earlier, self.info, self._checked_at = old, new, time.monotonic()
                     break
@@ -286,8 +307,8 @@ class Reader:
         self._drop_blocks(old)
         return True
 
-    def _is_same(self, new: Info, index: int) -> bool:
-        size, checksum = self._checksums[index]
+    def _is_same(self, new: Info, handed_out: tuple[int, tuple[int, int]]) -> bool:
+        index, (size, checksum) = handed_out
         while True:
             block = self._cache.pin(self._key(new, index))
             try:

@@ -66,6 +66,7 @@ class Attempt:
         self.writes = writes
         self.number = number
         self.timeout = timeout
+        self.allowance = 0.0  # more, for a call that shows no progress while it works
         self.bytes_read = self.bytes_written = 0
         self.resumable = False  # it got bytes that the next attempt need not ask for
         self.is_over = False
@@ -84,10 +85,10 @@ class Attempt:
         if ahead and not ahead.is_silent():
             self.alive_at = time.monotonic()
         if self.is_silent():
-            raise StoreError(Code.UNAVAILABLE, f"no answer for {self.timeout:.3g} s", reason="Silence")
+            raise StoreError(Code.UNAVAILABLE, f"no answer for {self.timeout + self.allowance:.3g} s", reason="Silence")
 
     def is_silent(self) -> bool:
-        return time.monotonic() - self.alive_at > self.timeout
+        return time.monotonic() - self.alive_at > self.timeout + self.allowance
 
     def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return self._await(event_loop.submit(coroutine))

@@ -18,17 +18,25 @@ def copy_file(source: Location, target: Location, info: Info) -> None:
 def move_file(source: Location, target: Location, info: Info) -> None:
     if source.backend is not target.backend or not source.backend.move(source.path, target.path):
         copy_file(source, target, info)
+        if source.backend.identity != target.backend.identity and _is_rewritten(source, info):
+            return
         source.backend.delete(source.path)
 
 
+def _is_rewritten(source: Location, info: Info) -> bool:
+    """Two names, such as a host with and without its port, can be one store. Then the copy landed on the source."""
+    now = source.backend.stat_file(source.path)
+    return (now.version, now.lineage) != (info.version, info.lineage)
+
+
 def _stream(source: Location, target: Location, progress: Progress) -> None:
-    def deliver(_position: int, data: memoryview) -> None:
+    def deliver(data: memoryview) -> None:
         writer.append(data)
         progress.advance(len(data))
 
     reader, writer = Reader(source), Writer(target)
     try:
-        reader.read(0, reader.info.size, deliver)
+        reader.read_whole(deliver)
         writer.close()
     except BaseException:
         writer.discard()

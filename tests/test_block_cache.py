@@ -26,14 +26,14 @@ def fill(data):
     return 0
 
 
-def load(cache, block_key, loader=fill, cold=False):
+def load(cache, block_key, loader=fill, spent=False):
     block = cache.pin(block_key)
     try:
         cache.fetch(block, loader)
         cache.wait(block)
         return bytes(block.data)
     finally:
-        cache.unpin(block, cold=cold)
+        cache.unpin(block, spent=spent)
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_the_least_recently_used_block_goes(cache):
 def test_a_large_read_does_not_flush_the_cache(cache):
     load(cache, key(0))
     for index in range(1, 20):
-        load(cache, key(index), cold=True)
+        load(cache, key(index), spent=True)
     assert cache.peek(key(0))
 
 

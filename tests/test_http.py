@@ -73,7 +73,7 @@ def test_headers_come_from_the_options(http):
 
 
 def test_a_write_fails_at_the_open(tf, http):
-    with pytest.raises(tf.errors.PermissionDeniedError, match="cannot create .* read-only"):
+    with pytest.raises(tf.errors.PermissionDeniedError, match=r"cannot create .* read-only"):
         write(f"{http.url}/file", b"x")
     assert not http.relay.log()
 

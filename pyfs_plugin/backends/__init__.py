@@ -27,7 +27,7 @@ _BACKENDS = {
     "SFTPFileSystem": "tree_stores.SFTP",
     "ArrowFSWrapper": "tree_stores.Arrow",
     "HadoopFileSystem": "tree_stores.Arrow",
-    "WebHDFS": "tree_stores.Hadoop",
+    "WebHDFS": "tree_stores.WebHDFS",
     "ZipFileSystem": "read_only.Archive",
     "TarFileSystem": "read_only.Archive",
     "LibArchiveFileSystem": "read_only.Archive",

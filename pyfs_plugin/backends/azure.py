@@ -218,7 +218,11 @@ class Azure(ObjectStore):
         with contextlib.suppress(NotFound):
             if self.request("stat", path, lambda attempt: self.head(attempt, path)).is_folder:
                 self.delete(path)
-        super().remove_folder(path)
+        try:
+            super().remove_folder(path)
+        except StoreError as error:
+            if error.reason != "InvalidUri":  # an account with real folders allows no such name
+                raise
 
     def delete(self, path: str) -> None:
         with contextlib.suppress(NotFound):
@@ -228,7 +232,16 @@ class Azure(ObjectStore):
         if source is not self:
             return False
         headers = {"x-ms-copy-source": self.blob(origin).url, "x-ms-source-if-match": info.version}
-        reply = self.request("copy", path, lambda attempt: self._send(attempt, "PUT", path, headers))
+
+        def start(attempt: Attempt) -> Mapping[str, str]:
+            try:
+                return self._send(attempt, "PUT", path, headers)
+            except StoreError as error:
+                if error.reason != "PendingCopyOperation" or not attempt.number:
+                    raise
+                return self._send(attempt, "HEAD", path, {})  # our own copy, whose reply was lost
+
+        reply = self.request("copy", path, start)
         copy_id, pause = reply.get("x-ms-copy-id"), 0.05
         try:
             while reply.get("x-ms-copy-status") == "pending":

@@ -14,6 +14,7 @@ from .. import config
 from ..errors import Code, NotFound, StoreError, from_exception
 from ..payload import Payload
 from ..process import PerProcess
+from ..read_ahead import Pace
 from ..retry import Attempt, run_request, single_attempt
 from ..workers import Pool, parallel_map
 
@@ -120,7 +121,7 @@ class Backend(abc.ABC):
 
     def __init__(self) -> None:
         self.transfers = PerProcess(lambda: Pool("transfer", self.concurrency))
-        self.usual_window = 0  # the read-ahead that the last file needed; the next is probably alike
+        self.pace = Pace()
 
     @classmethod
     @abc.abstractmethod

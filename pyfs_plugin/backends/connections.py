@@ -8,6 +8,7 @@ import io
 import select
 import socket
 import ssl
+import struct
 import threading
 import time
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from ..payload import Payload
 from ..retry import Attempt
 from ..workers import POLL_SECONDS
 
+_BUFFER_SIZE = 8192
 _IDLE_SECONDS = 4.0  # below the five seconds after which many servers close a connection
 
 
@@ -28,7 +30,11 @@ class _Watched(io.RawIOBase):
         self.socket = connected
         self.attempt: Attempt
         self.idle_since = 0.0
-        connected.settimeout(POLL_SECONDS)
+        self._is_plain = not isinstance(connected, ssl.SSLSocket)
+        connected.settimeout(None if self._is_plain else POLL_SECONDS)
+        if self._is_plain:  # with the kernel's timeouts, a whole block can arrive in one call
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                connected.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", 0, int(POLL_SECONDS * 1e6)))
 
     def readable(self) -> bool:
         return True
@@ -37,13 +43,15 @@ class _Watched(io.RawIOBase):
         """http.client closes this after every response. Only the pool closes the socket."""
 
     def makefile(self, _mode: str) -> io.BufferedReader:
-        return io.BufferedReader(self)
+        return io.BufferedReader(self, _BUFFER_SIZE)
 
     def readinto(self, buffer: Any) -> int:
+        # Only a body of known length is read past the buffer.
+        flags = socket.MSG_WAITALL if self._is_plain and len(buffer) > _BUFFER_SIZE else 0
         while True:
             try:
-                size = self.socket.recv_into(buffer)
-            except TimeoutError:
+                size = self.socket.recv_into(buffer, 0, flags)
+            except (TimeoutError, BlockingIOError):
                 self.attempt.check()
             else:
                 self.attempt.pulse()
@@ -55,7 +63,7 @@ class _Watched(io.RawIOBase):
             try:
                 view = view[self.socket.send(view) :]
                 self.attempt.pulse()
-            except TimeoutError:
+            except (TimeoutError, BlockingIOError):
                 self.attempt.check()
 
     def is_dropped(self) -> bool:

@@ -8,6 +8,7 @@ import contextlib
 import datetime
 import functools
 import json
+import time
 import urllib.parse
 import uuid
 from collections.abc import Awaitable, Callable
@@ -17,6 +18,7 @@ import aiohttp
 import gcsfs
 import google_crc32c
 import yarl
+from google.auth import exceptions as auth_errors
 
 from .. import event_loop
 from ..errors import Changed, Code, NoBucket, NotFound, StoreError, describe, from_status
@@ -30,6 +32,7 @@ from .download import Download, parse_extent, parse_time
 from .object_store import ObjectStore, split
 
 _MOST_SOURCES = 32  # of one compose request
+_RECONNECT_SECONDS = 60
 _quote = functools.partial(urllib.parse.quote, safe="")
 
 
@@ -70,6 +73,7 @@ class GCS(ObjectStore):
         return cls(options)
 
     def _connect(self) -> Any:
+        self._connected_at = time.monotonic()
         # The plain class: the extended one asks a gRPC service about every bucket.
         kind = gcsfs.core.GCSFileSystem
         filesystem = clients.build_async(kind, clients.with_fsspec_config(kind, self._options()))
@@ -82,8 +86,12 @@ class GCS(ObjectStore):
         return f"gcs at {urllib.parse.urlsplit(self._filesystem().base).netloc}"
 
     def translate(self, error: BaseException) -> StoreError:
-        if type(error).__name__ in ("RefreshError", "DefaultCredentialsError") and not getattr(error, "retryable", 0):
-            return StoreError(Code.UNAUTHENTICATED, f"{describe(error)}. Check the Google credentials")
+        # gcsfs wraps a failed token refresh in errors of its own.
+        for cause in (error, error.__cause__ or error.__context__):
+            if isinstance(cause, auth_errors.GoogleAuthError):
+                passing = cause.retryable or auth_errors.TransportError in (type(cause), type(cause.__cause__))
+                code = Code.UNAVAILABLE if passing else Code.UNAUTHENTICATED
+                return StoreError(code, f"cannot get a Google token: {describe(cause)}")
         return super().translate(error)
 
     def call(
@@ -118,7 +126,14 @@ class GCS(ObjectStore):
                 except ValueError:
                     raise StoreError(Code.UNAVAILABLE, "the store's answer is cut short, or is not JSON") from None
 
-        return attempt.on_loop(send())
+        try:
+            return attempt.on_loop(send())
+        except StoreError as error:
+            # gcsfs turns anonymous if it finds no credentials, even through a passing fault of the metadata server.
+            fell_back = filesystem.credentials.method == "anon" and not filesystem.storage_options.get("token")
+            if error.status == 401 and fell_back and time.monotonic() - self._connected_at > _RECONNECT_SECONDS:
+                self._filesystem.forget(filesystem)
+            raise
 
     def head(self, attempt: Attempt, path: str) -> Info:
         return _info(self.call(attempt, "GET", _resource(path)))
@@ -200,7 +215,7 @@ class GCS(ObjectStore):
         resource = f"{_resource(origin)}/rewriteTo/{_resource(path)}"
         params, copied = {"sourceGeneration": info.version}, 0
         while True:  # a large copy between locations takes several calls
-            answer = self.request("copy", path, lambda attempt: self.call(attempt, "POST", resource, params))
+            answer = self.request("copy", path, lambda attempt: self.call(attempt, "POST", resource, params, json={}))
             advance(int(answer.get("totalBytesRewritten", copied)) - copied)
             copied = int(answer.get("totalBytesRewritten", copied))
             if answer["done"]:

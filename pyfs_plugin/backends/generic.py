@@ -8,7 +8,7 @@ import datetime
 import threading
 import urllib.parse
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import fsspec
@@ -60,7 +60,21 @@ def to_info(details: Any) -> Info:
 
 class _Session(NamedTuple):
     filesystem: Any
-    turn: Any  # held during each call
+    turn: threading.Lock | None  # held during each call, unless the filesystem is thread-safe
+
+
+@contextlib.contextmanager
+def _taking(turn: threading.Lock | None, attempt: Attempt) -> Iterator[None]:
+    while turn and not turn.acquire(timeout=1):
+        if attempt.is_over:
+            raise Cancelled
+    try:
+        if attempt.is_over:
+            raise Cancelled
+        yield
+    finally:
+        if turn:
+            turn.release()
 
 
 class Generic(Backend):
@@ -68,6 +82,7 @@ class Generic(Backend):
     is_thread_safe = False  # asynchronous filesystems always are
     renames_atomically = False
     can_reconnect = False
+    disconnect_stops_writes = False
 
     def __init__(self, name: str, kind: Any, connect: Callable[[], Any], prefix: str) -> None:
         super().__init__()
@@ -96,6 +111,7 @@ class Generic(Backend):
             return kind(**merged, skip_instance_cache=True)
 
         backend = cls(f"{scheme}://{host.rpartition('@')[2].rstrip('/')}", kind, connect, _prefix(scheme, host))
+        backend.can_reconnect = backend._is_serial  # we made the object, so we may make another
         if not options():  # then the name says which store this is, in every process
             backend._identity = f"{scheme}://{host} {fsspec.config.conf.get(scheme, '')}"
         return backend
@@ -105,7 +121,7 @@ class Generic(Backend):
             filesystem = connect()
         except (TypeError, FileNotFoundError) as error:
             raise clients.bad_options(error) from None
-        return _Session(filesystem, threading.Lock() if self._is_serial else contextlib.nullcontext())
+        return _Session(filesystem, threading.Lock() if self._is_serial else None)
 
     @property
     def name(self) -> str:
@@ -126,15 +142,13 @@ class Generic(Backend):
 
             def call() -> T:
                 sessions.append(self._session())
-                with sessions[0].turn:
-                    if attempt.is_over:
-                        raise Cancelled
+                with _taking(sessions[0].turn, attempt):
                     attempt.queued_behind = None
                     attempt.pulse()
                     self._last_call = attempt
                     return action(sessions[0].filesystem, self._prefix + path, attempt)
 
-            attempt.timeout += size / _SLOWEST_BYTES_PER_SECOND
+            attempt.allowance = size / _SLOWEST_BYTES_PER_SECOND
             if self._is_serial:
                 attempt.queued_behind = lambda: self._last_call
             try:
@@ -144,11 +158,16 @@ class Generic(Backend):
                 if error.retryable and self.can_reconnect and sessions:
                     self._session.forget(sessions[0])
                     self.disconnect(sessions[0].filesystem)
-                elif error.reason == "Silence" and attempt.writes:
+                if error.reason == "Silence" and attempt.writes and not self.disconnect_stops_writes:
                     error.final()  # it may still land, on top of whatever we sent next
                 raise error from None
 
         return self.request(operation, path, attempt_it)
+
+    def translate(self, error: BaseException) -> StoreError:
+        if isinstance(error, EOFError) and self.can_reconnect:  # how ftplib and paramiko say that the server hung up
+            return StoreError(Code.UNAVAILABLE, "the server closed the connection")
+        return super().translate(error)
 
     def disconnect(self, filesystem: Any) -> None:
         """Ends a connection that has failed."""
@@ -166,6 +185,9 @@ class Generic(Backend):
 
     def open_to_write(self, filesystem: Any, name: str, mode: str) -> Any:
         return filesystem.open(name, mode)
+
+    def check_writes(self, file: Any) -> None:
+        """Raises what closing the file would hide."""
 
     def rename(self, filesystem: Any, origin: str, name: str) -> None:
         """Only where `renames_atomically`. fsspec's default mv expands wildcards."""
@@ -239,8 +261,9 @@ class Generic(Backend):
                 else:
                     file.close()
             raise
+        self.check_writes(file)
         # Many backends send nothing before this.
-        attempt.timeout += payload.size / _SLOWEST_BYTES_PER_SECOND
+        attempt.allowance = payload.size / _SLOWEST_BYTES_PER_SECOND
         file.close()
 
     def _written(self, filesystem: Any, name: str, size: int) -> Info:

@@ -71,7 +71,9 @@ class S3(ObjectStore):
 
     def _connect(self) -> S3Client:
         try:
-            return S3Client(s3_options.resolve(clients.with_fsspec_config(s3fs.S3FileSystem, self._options())))
+            options = self._options()
+            resolved = s3_options.resolve(clients.with_fsspec_config(s3fs.S3FileSystem, options))
+            return S3Client(resolved, s3_options.credential_sources(options))
         except Exception as error:
             raise s3_errors.translate(error) from None
 
@@ -100,12 +102,18 @@ class S3(ObjectStore):
 
     def _renew(self, attempt: Attempt, stale: S3Client) -> bool:
         """Looks for new keys in the options, the environment and the files, which the SDK reads only once."""
-        if self._client() is stale:
-            fresh = self._connect()
-            attempt.pulse()
-            if fresh.endpoint != stale.endpoint or fresh.credentials(attempt) == stale.credentials(attempt):
-                return False
-            self._client.replace(fresh)
+        with stale.renewing:
+            if self._client() is stale:
+                # A client is costly, so one is built only when something that it reads has changed.
+                sources = s3_options.credential_sources(self._options())
+                if sources == stale.sources:
+                    return False
+                stale.sources = sources
+                fresh = self._connect()
+                attempt.pulse()
+                if fresh.endpoint != stale.endpoint:
+                    return False
+                self._client.replace(fresh)
         return True
 
     def head(self, attempt: Attempt, path: str) -> Info:
@@ -292,7 +300,7 @@ class _Multipart(Upload):
 
         def complete(attempt: Attempt) -> Info:
             # The store joins the parts in silence, for a time that grows with their size.
-            attempt.timeout += size / (50 * MIB)
+            attempt.allowance = size / (50 * MIB)
             try:
                 answer = self._store.call(attempt, "CompleteMultipartUpload", self.path, None, None, **params)
             except StoreError as error:

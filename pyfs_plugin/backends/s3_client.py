@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextvars
 import hashlib
+import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -37,9 +38,14 @@ def _add_md5(request: Any, **_: Any) -> None:
 
 
 class S3Client:
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: dict[str, Any], sources: object) -> None:
+        self.sources = sources  # of its credentials, as they were when it was built
+        self.renewing = threading.Lock()
         options = dict(options)
         wants_direct = options.pop("direct", True)
+        # We keep this limit ourselves, since the SDK would also apply it to a commit's long silence.
+        self._read_timeout = options["config_kwargs"]["read_timeout"]
+        options["config_kwargs"] = {**options["config_kwargs"], "read_timeout": None}
         self._filesystem = clients.build_async(s3fs.S3FileSystem, options)
         try:
             self._sdk = self._filesystem.connect()
@@ -55,7 +61,6 @@ class S3Client:
             if name in self._defaults:
                 self._defaults.setdefault(f"CopySource{name}", self._defaults[name])
         settings = self._sdk.meta.config
-        self._read_timeout = options["config_kwargs"]["read_timeout"]
         verify = options["client_kwargs"]["verify"]
         self._verify = (self._filesystem.session.get_config_variable("ca_bundle") or True) if verify is None else verify
         needs_sdk = settings.proxies or settings.client_cert or "SSECustomerKey" in self._defaults

@@ -83,3 +83,14 @@ def resolve(options: dict[str, Any]) -> dict[str, Any]:
     }
     options["config_kwargs"] = {**defaults, **sdk, "retries": {"mode": "standard", "total_max_attempts": 1}}
     return options
+
+
+def credential_sources(options: dict[str, Any]) -> object:
+    """Differs from an earlier value if a new client could find other keys."""
+    files = [
+        os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
+        os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"),
+    ]
+    paths = [Path(file).expanduser() for file in files]
+    times = [path.stat().st_mtime_ns for path in paths if path.is_file()]
+    return options, times, {name: value for name, value in os.environ.copy().items() if name.startswith("AWS_")}

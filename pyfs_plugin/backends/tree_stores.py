@@ -51,6 +51,7 @@ class Local(TreeStore):
 
 class SFTP(TreeStore):
     can_reconnect = True
+    disconnect_stops_writes = True
 
     def translate(self, error: BaseException) -> StoreError:
         import paramiko
@@ -59,7 +60,7 @@ class SFTP(TreeStore):
             return StoreError(Code.UNAUTHENTICATED, f"{describe(error)}. Check the user name, and the key or password")
         if isinstance(error, paramiko.BadHostKeyException) or "known_hosts" in describe(error):
             return StoreError(Code.UNAUTHENTICATED, f"the server's host key is not trusted: {describe(error)}")
-        lost = (paramiko.SSHException, paramiko.SFTPError, paramiko.ssh_exception.NoValidConnectionsError, EOFError)
+        lost = (paramiko.SSHException, paramiko.SFTPError, paramiko.ssh_exception.NoValidConnectionsError)
         if isinstance(error, lost) or "Socket is closed" in describe(error):
             return StoreError(Code.UNAVAILABLE, describe(error))
         return super().translate(error)
@@ -84,6 +85,12 @@ class SFTP(TreeStore):
         file.set_pipelined()
         return file
 
+    def check_writes(self, file: Any) -> None:
+        """paramiko drops the answers to pipelined writes at the close, so a failed one would leave a hole."""
+        file.flush()
+        while file._reqs:
+            file.sftp._read_response(file._reqs.popleft())
+
     def remove(self, filesystem: Any, name: str) -> None:
         filesystem.ftp.remove(name)  # fsspec's would take a link to a folder for the folder
 
@@ -102,8 +109,6 @@ _HADOOP_CODES = {
 
 
 class Hadoop(Generic):
-    """WebHDFS. Its rename cannot replace a file, and its appends are not safe to repeat."""
-
     def translate(self, error: BaseException) -> StoreError:
         text = describe(error)
         if "Unable to load lib" in text:
@@ -113,6 +118,13 @@ class Hadoop(Generic):
 
     def copy_from(self, *_: Any) -> bool:
         return False
+
+
+class WebHDFS(Hadoop):
+    """Its rename cannot replace a file, and its appends are not safe to repeat."""
+
+    def remove_folder(self, path: str) -> None:
+        self.delete(path)  # its rmdir does nothing
 
 
 class Arrow(Hadoop, TreeStore):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -12,6 +13,7 @@ from ..errors import Code, StoreError
 from ..process import keep_forever
 from ..reader import Reader
 from ..redaction import redact_url
+from ..workers import sleep
 from ..writer import Writer
 
 _numbers = itertools.count(1)
@@ -60,6 +62,7 @@ class OpenWriter:
         self.url = url
         self.pointer = _allocated(lib.pyfs_writer_new(self.number, writer.size, redact_url(url).encode()))
         self.backlog: Future[None] | None = None  # the latest call that nobody waits for
+        self._closing = threading.Lock()
         writers[self.number] = self
 
     def write(self, chunk: memoryview, then: Callable[[], None] | None = None) -> None:
@@ -71,12 +74,14 @@ class OpenWriter:
     def close_with_rest(self) -> None:
         """Closes the file on behalf of an owner who never did."""
         chunk = ffi.new("char **")
-        size = lib.pyfs_writer_take_rest(self.pointer, chunk)
-        if size < 0:
-            self.writer.discard()
-            raise StoreError(Code.CANCELLED, "a write to it failed or was cut short")
-        self.write(take_chunk(chunk[0], size), self.writer.close)
-        lib.pyfs_writer_mark_stored(self.pointer)
+        with self._closing:  # the exit hook and a late cleanup can both get here
+            while (size := lib.pyfs_writer_take_rest(self.pointer, chunk)) == lib.PYFS_WRITER_BUSY:
+                sleep(0.01)
+            if size == lib.PYFS_WRITER_FAILED:
+                self.writer.discard()
+                raise StoreError(Code.CANCELLED, "a write to it failed or was cut short")
+            self.write(take_chunk(chunk[0], size), self.writer.close)
+            lib.pyfs_writer_mark_stored(self.pointer)
 
     def release(self, *, publish: bool) -> None:
         try:

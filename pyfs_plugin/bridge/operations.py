@@ -3,28 +3,20 @@
 from __future__ import annotations
 
 import functools
-import gc
-import logging
 import re
-import sys
-import threading
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable
 from typing import Any
 
-from .. import config, event_loop, filesystem, globbing
+from .. import config, filesystem, globbing
 from .._shim import ffi, lib
 from ..block_cache import block_cache
 from ..config import MIB
 from ..errors import Cancelled, Code, StoreError
 from ..locations import Location
-from ..redaction import redact, redact_url
 from ..stores import locate
 from ..trees import Undeleted
-from ..workers import never, side_pool, wait
+from .deferral import run_in_order
 from .handles import OpenReader, OpenWriter, readers, take_chunk, writers
-
-logger = logging.getLogger("pyfs_plugin")
 
 _S3_RECORD_BUFFER = 127 * MIB
 _CHECKPOINT_DATA = re.compile(r"\.data-\d+-of-\d+")
@@ -71,7 +63,7 @@ def _useful_length(handle: OpenReader, call: Any) -> int:
     if call.requested != _S3_RECORD_BUFFER or not handle.url.startswith("s3://") or config.current().strict:
         return length
     size = handle.reader.info.size
-    if size == _S3_RECORD_BUFFER or _CHECKPOINT_DATA.search(handle.url):
+    if _S3_RECORD_BUFFER - size in (0, 1) or _CHECKPOINT_DATA.search(handle.url):
         return length
     end = handle.reader.block_end(call.offset)
     return min(length, end - call.offset) if end < size else length
@@ -88,59 +80,12 @@ def _write(call: Any) -> None:
     chunk = take_chunk(call.chunk, call.length)
     call.chunk = ffi.NULL
     then = {lib.PYFS_FLUSH: handle.writer.flush, lib.PYFS_CLOSE: handle.writer.close}.get(call.op)
-    _in_order(call, handle, functools.partial(handle.write, chunk, then))
+    run_in_order(call.caller, handle, functools.partial(handle.write, chunk, then))
 
 
 def _release_writer(call: Any, publish: bool) -> None:
     handle = writers[call.handle]
-    _in_order(call, handle, functools.partial(handle.release, publish=publish))
-
-
-def _in_order(call: Any, handle: OpenWriter, action: Callable[[], None]) -> None:
-    earlier = handle.backlog
-
-    def run_later() -> None:
-        try:
-            if earlier:
-                wait(earlier)
-            action()
-        except StoreError as error:
-            logger.warning("pyfs-plugin: %s was not stored: %s", redact_url(handle.url), redact(str(error)))
-
-    if _must_not_wait(call.caller):
-        handle.backlog = side_pool().submit(run_later, never)
-        return
-    if earlier:
-        wait(earlier)
-    action()
-
-
-_collecting_thread = 0
-
-
-def _note_collection(phase: str, _info: object, get_ident: Callable[[], int] = threading.get_ident) -> None:
-    global _collecting_thread
-    _collecting_thread = get_ident() if phase == "start" else 0
-
-
-gc.callbacks.append(_note_collection)
-
-
-def _must_not_wait(caller: int) -> bool:
-    """The garbage collector can close a file on a thread that the close itself needs, or whose locks it needs."""
-    fsspec_thread = getattr(sys.modules.get("fsspec.asyn"), "iothread", [None])[0]
-    if caller in (getattr(fsspec_thread, "ident", None), event_loop.thread_ident):
-        return True
-    return caller == _collecting_thread and any(
-        frame.f_globals.get("__package__") in ("pyfs_plugin", "pyfs_plugin.bridge") for frame in _frames(caller)
-    )
-
-
-def _frames(thread: int) -> Iterator[FrameType]:
-    frame = sys._current_frames().get(thread)
-    while frame:
-        yield frame
-        frame = frame.f_back
+    run_in_order(call.caller, handle, functools.partial(handle.release, publish=publish))
 
 
 def _stat(call: Any) -> None:

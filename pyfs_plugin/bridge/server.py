@@ -14,13 +14,13 @@ from .._shim import ffi, lib
 from ..errors import Code, StoreError, from_exception
 from ..redaction import redact, redact_url
 from ..workers import cancel_when, start_thread
-from . import handles, shutdown
+from . import handles, shutdown, switching
 from .operations import OPERATIONS, EndOfFile
 
 logger = logging.getLogger("pyfs_plugin")
 
 _HEARTBEAT_SECONDS = 0.25
-_ORDINARY = {Code.NOT_FOUND, Code.ALREADY_EXISTS, Code.FAILED_PRECONDITION, Code.OUT_OF_RANGE}
+_ORDINARY = {Code.CANCELLED, Code.NOT_FOUND, Code.ALREADY_EXISTS, Code.FAILED_PRECONDITION, Code.OUT_OF_RANGE}
 _ON_OPEN_FILES = {lib.PYFS_READ, lib.PYFS_APPEND, lib.PYFS_FLUSH, lib.PYFS_CLOSE, lib.PYFS_RELEASE_WRITER}
 
 _started = False
@@ -58,11 +58,13 @@ def _beat() -> None:
     while True:
         time.sleep(_HEARTBEAT_SECONDS)
         _tell_settings()
+        switching.restore_if_idle(lib.pyfs_calls_in_flight() > 0)
 
 
 def _serve() -> None:
     call, reply = ffi.NULL, b""
     while call := lib.pyfs_serve(call, reply, len(reply)):
+        switching.note_use()
         if not call.spare_workers:
             with contextlib.suppress(RuntimeError):  # then later calls wait their turn
                 start_thread("worker", _serve)
@@ -101,7 +103,8 @@ def _answer(call: Any) -> bytes:
         urls = [handle.url] if handle else [_text(call.path), _text(call.target)]
         message = f"pyfs-plugin: cannot {verb} {' to '.join(map(redact_url, filter(None, urls)))}: {redact(str(error))}"
         # TensorFlow hides many errors: readline() takes them for the end of the file, and isdir() for "no".
-        if error.code is not Code.CANCELLED and (error.code not in _ORDINARY or call.op in _ON_OPEN_FILES):
+        is_routine = error.code in _ORDINARY and call.op not in _ON_OPEN_FILES
+        if not is_routine and not (error.code is Code.CANCELLED and handles.exiting):
             logger.warning("%s", message)
         call.code = error.code
         return message.encode(errors="backslashreplace")

@@ -1,0 +1,74 @@
+"""Finishes a write in the background when its caller is a thread that the write itself needs.
+
+The garbage collector closes files on any thread: an event loop's, or one that holds one of our locks.
+"""
+
+from __future__ import annotations
+
+import gc
+import logging
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from types import FrameType
+
+from .. import event_loop
+from ..errors import from_exception
+from ..redaction import redact, redact_url
+from ..workers import start_thread, wait
+from .handles import OpenWriter
+
+logger = logging.getLogger("pyfs_plugin")
+
+_collecting_thread = 0
+
+
+def _note_collection(phase: str, _info: object, get_ident: Callable[[], int] = threading.get_ident) -> None:
+    global _collecting_thread
+    _collecting_thread = get_ident() if phase == "start" else 0
+
+
+gc.callbacks.append(_note_collection)
+
+
+def run_in_order(caller: int, handle: OpenWriter, action: Callable[[], None]) -> None:
+    earlier = handle.backlog
+
+    def run() -> None:
+        if earlier:
+            wait(earlier)
+        action()
+
+    def run_unattended() -> None:
+        try:
+            run()
+        except Exception as error:
+            reason = redact(str(from_exception(error)))
+            logger.warning("pyfs-plugin: %s was not stored: %s", redact_url(handle.url), reason)
+        finally:
+            done.set_result(None)
+
+    if not _must_not_wait(caller, handle):
+        return run()
+    done: Future[None] = Future()
+    handle.backlog = done
+    start_thread("deferred", run_unattended)  # not a pool, whose lock the caller may hold
+
+
+def _must_not_wait(caller: int, handle: OpenWriter) -> bool:
+    fsspec_thread = getattr(sys.modules.get("fsspec.asyn"), "iothread", [None])[0]
+    if fsspec_thread and fsspec_thread.ident == caller:
+        return not handle.writer.location.backend.is_flat  # object stores run on our own loop
+    if caller == event_loop.thread_ident:
+        return True
+    return caller == _collecting_thread and any(
+        frame.f_globals.get("__package__") in ("pyfs_plugin", "pyfs_plugin.bridge") for frame in _frames(caller)
+    )
+
+
+def _frames(thread: int) -> Iterator[FrameType]:
+    frame = sys._current_frames().get(thread)
+    while frame:
+        yield frame
+        frame = frame.f_back
