@@ -9,7 +9,7 @@ from typing import Any
 
 import fsspec
 
-from . import _shim, backends, config, converters, stores
+from . import _shim, backends, checkpoint_state, config, converters, stores
 from ._shim import lib
 from .bridge import server
 
@@ -100,6 +100,7 @@ def offer(schemes: Sequence[str]) -> str:
 def offer_free(schemes: Sequence[str]) -> str:
     taken = taken_schemes()
     converters.install(our_schemes)
+    checkpoint_state.install(our_schemes)
     return offer([scheme for scheme in dict.fromkeys(schemes) if scheme not in taken])
 
 

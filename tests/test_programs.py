@@ -10,6 +10,10 @@ from tests.support.helpers import eventually, finish, on, start
 
 @on("s3", "azure")
 def test_tensorboard_follows_a_live_run(tf, store, tmp_path):
+    follow_a_live_run(tf, store, tmp_path, "tensorboard")
+
+
+def follow_a_live_run(tf, store, tmp_path, program):
     port = servers.free_port()
 
     def steps(run):
@@ -25,7 +29,7 @@ def test_tensorboard_follows_a_live_run(tf, store, tmp_path):
 
     first = tf.summary.create_file_writer(f"{store.url}/first")
     log(first, 0, 1, 2)
-    command = ["tensorboard", "--logdir", store.url, "--host", "127.0.0.1", "--port", port, "--reload_interval", 1]
+    command = [program, "--logdir", store.url, "--host", "127.0.0.1", "--port", port, "--reload_interval", 1]
     with servers.serve(command, port, tmp_path):
         eventually(lambda: steps("first") == [0, 1, 2], 90)
         log(first, 3)

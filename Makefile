@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+UV := $(BIN)/uv pip install --quiet --compile-bytecode --python
+PEER := .venv-peer
+NATIVE := $(wildcard plugin_shim/*) setup.py pyproject.toml
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: demo test test-packaging test-sanitized lint bench soak clean
+
+demo: $(VENV)/demo.done
+	$(BIN)/python -m examples.demo
+
+test: $(VENV)/test.done
+	$(PYTEST) -n 2 -m "not packaging" $(ARGS)
+
+test-packaging: $(VENV)/test.done $(VENV)/package.done
+	$(PYTEST) -m packaging $(ARGS)
+
+test-sanitized: $(VENV)/test.done
+	.ci/sanitize $(BIN)/python
+
+lint: $(VENV)/test.done $(VENV)/lint.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/test.done $(VENV)/bench.done $(PEER)/done
+	$(BIN)/python -m benchmarks.run --peer $(PEER)/bin/python $(ARGS)
+
+soak: $(VENV)/test.done
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+clean:
+	rm -rf $(VENV) $(PEER) .tools build dist *.egg-info pyfs_plugin/*.so
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+$(VENV)/demo.done: $(NATIVE) | $(BIN)/uv
+	$(UV) $(VENV) --reinstall-package pyfs-plugin --editable ".[s3]" --group demo
+	touch $@
+
+$(VENV)/test.done: $(NATIVE) | $(BIN)/uv
+	$(UV) $(VENV) --reinstall-package pyfs-plugin --editable ".[s3,gcs,azure,http,sftp,hdfs,hf]" --group test
+	touch $@
+
+$(VENV)/%.done: pyproject.toml | $(BIN)/uv
+	$(UV) $(VENV) --group $*
+	touch $@
+
+# tensorflow-io loads only on an old TensorFlow, which needs an old Python.
+$(PEER)/done: | $(BIN)/uv
+	"$$(.ci/python 3.11)" -m venv --without-pip $(PEER)
+	$(UV) $(PEER) tensorflow==2.16.2 tensorflow-io==0.37.1
+	touch $@
