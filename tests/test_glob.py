@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 import pyfs_plugin
 from pyfs_plugin.wildcards import Wildcard
 
-NAMES = ["a", "b", "ab", "ba", "a-b", "A1", ".a", "a*", "a?", "[a]", "]", "^", "!", "a\\b", "é"]
+NAMES = ["a", "b", "ab", "ba", "a-b", "A1", ".a", "a*", "a?", "[a]", "]", "^", "!", "a\\b"]
 PIECES = ["a", "b", "1", "-", "*", "*", "?", "[ab]", "[^a]", "[!b]", "[a-c]", "[]a]", "[[]", "[*]", "\\*", "\\a"]
-PIECES += ["[[:upper:]]", "[a-]", "[\\]]", "]", ".a", "é"]
+PIECES += ["[[:upper:]]", "[a-]", "[\\]]", "]", ".a"]
 
 
 def test_it_matches_what_tensorflow_matches_on_local_disk(gfile, tmp_path):
@@ -36,6 +36,11 @@ def test_it_asks_for_no_more_than_the_pattern_needs(gfile, s3):
     assert gfile.glob(f"{s3.url}/part-*") == [f"{s3.url}/part-1", f"{s3.url}/part-2"]
     [request] = s3.relay.log()
     assert "%2Fpart-" in request["target"] and "delimiter" in request["target"]
+
+
+def test_a_question_mark_is_one_character():
+    """glibc also lets it be one byte, so the comparison above keeps to ASCII."""
+    assert Wildcard("?").matches("é") and not Wildcard("??").matches("é")
 
 
 def test_a_pathological_pattern_ends():

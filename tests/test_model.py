@@ -84,11 +84,11 @@ def test_the_store_behaves_like_the_model(store):
             if self.succeeds(None if path in self.model else self.bad_source(path), self.box.delete_tree, path):
                 self.model = {name: data for name, data in self.model.items() if not f"{name}/".startswith(f"{path}/")}
 
-        @rule(source=PATHS, target=PATHS, keep=st.booleans())
-        def copy_or_rename(self, source, target, keep):
-            problem = self.bad_source(source) or self.bad_target(target)
-            if self.succeeds(problem, self.box.copy if keep else self.box.rename, source, target):
-                self.model[target] = self.model[source] if keep else self.model.pop(source)
+        @rule(source=PATHS, goal=PATHS, keep=st.booleans())
+        def copy_or_rename(self, source, goal, keep):
+            problem = self.bad_source(source) or self.bad_target(goal)
+            if self.succeeds(problem, self.box.copy if keep else self.box.rename, source, goal):
+                self.model[goal] = self.model[source] if keep else self.model.pop(source)
 
         @rule(path=PATHS)
         def open(self, path):

@@ -1,11 +1,12 @@
 """Exit, signals, fork and the GIL."""
 
 import signal
+import sys
 
 import pytest
 
 from tests.support import scenarios
-from tests.support.helpers import MIB, PRELUDE, eventually, finish, noise, on, read, run, start
+from tests.support.helpers import MIB, PRELUDE, eventually, finish, noise, read, run, start
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -48,7 +49,8 @@ def test_ctrl_c_ends_a_blocked_process(s3, blocked):
     process = start(blocked, f"{s3.url}/file", prelude, PYFS_TIMEOUT="9999", PYFS_RETRY_DEADLINE="9999")
     eventually(s3.relay.log, 100)
     process.send_signal(signal.SIGINT)
-    assert "KeyboardInterrupt" in finish(process, -signal.SIGINT).stderr
+    # Before Python 3.12, TensorFlow's bindings wrap it in a RuntimeError.
+    assert "KeyboardInterrupt" in finish(process, -signal.SIGINT if sys.version_info >= (3, 12) else 1).stderr
 
 
 def test_children_work_and_leave_the_parents_upload_alone(s3, gcs, azure, sftp, tmp_path):
@@ -101,16 +103,17 @@ if __name__ == "__main__":
         assert read(f"{store.url}/parent") == noise(5 * MIB) * 2
 
 
-@on("s3")
-def test_a_wait_with_the_gil_held_ends_in_an_error(store):
-    store.put("file", b"1")
-    store.relay.set({"delay": 0.5})
+def test_a_wait_with_the_gil_held_ends_in_an_error(s3):
     script = """
         import pytest
-        with pytest.raises(tf.errors.OpError, match="gil_timeout"):
-            with tf.experimental.async_scope():
-                number = tf.strings.to_number(tf.io.read_file(f"{URL}/file"))
-                tf.experimental.dlpack.to_dlpack(number)
-        assert gfile.GFile(f"{URL}/file").read() == "1"
+        from tensorflow.python import pywrap_mlir
+        model = tf.Module()
+        model.scale = tf.Variable(3.0)
+        model.apply = tf.function(lambda x: x * model.scale, input_signature=[tf.TensorSpec([1])], autograph=False)
+        tf.saved_model.save(model, URL, signatures=model.apply)
+        unprotected = pywrap_mlir.experimental_convert_saved_model_v1_to_mlir.__wrapped__
+        with pytest.raises(tf.errors.OpError):
+            unprotected(URL, "", "serve", True, False, True, False)
+        assert tf.saved_model.load(URL).scale.numpy() == 3.0
         """
-    run(script, store.url, PYFS_GIL_TIMEOUT="2")
+    assert "gil_timeout" in run(script, s3.url, PYFS_GIL_TIMEOUT="2").stderr

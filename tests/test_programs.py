@@ -58,7 +58,7 @@ def test_two_workers_train_checkpoint_and_resume(s3):
             total.assign_add(strategy.reduce("SUM", strategy.run(tf.identity, [value]), None))
         checkpoint.save(f"{URL}/worker-{index}/ckpt")
         strategy.reduce("SUM", strategy.run(lambda: tf.constant(0.0)), None)  # both have saved
-        print(float(total))
+        print(total.numpy())
         """
     for expected in ("44.0", "88.0"):
         cluster = {"worker": [f"127.0.0.1:{servers.free_port()}" for _ in range(2)]}

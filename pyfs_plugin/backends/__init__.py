@@ -107,7 +107,7 @@ class Mount:
             self.backend = kind(lambda: dict(filesystem.storage_options))
         else:
             kind = kind if issubclass(kind, Generic) else Generic
-            prefix = f"{folder.rstrip('/')}/" if folder else filesystem.root_marker
+            prefix = f"{folder.rstrip('/')}/" if folder else kind.root_of(filesystem)
             connect = functools.partial(_connect, filesystem, os.getpid(), [], kind.can_reconnect)
             self.backend = kind(f"{scheme}://", filesystem, connect, prefix)
 

@@ -40,7 +40,6 @@ _CODES = {
     "AuthenticationFailed": Code.UNAUTHENTICATED,
     "InvalidAuthenticationInfo": Code.UNAUTHENTICATED,
     "InvalidBlockList": Code.ABORTED,
-    "Md5Mismatch": Code.UNAVAILABLE,
 }
 
 
@@ -58,7 +57,8 @@ def _info(headers: Mapping[str, str], size: int) -> Info:
 def _failure(status: int, reason: str, detail: str, container: str) -> StoreError:
     if reason == "ContainerNotFound":
         return NoBucket(container)
-    return from_status(status, reason, detail.partition("\n")[0], _CODES.get(reason))
+    damaged = status == 400 and "md5" in f"{reason} {detail}".lower()
+    return from_status(status, reason, detail.partition("\n")[0], Code.UNAVAILABLE if damaged else _CODES.get(reason))
 
 
 class Azure(ObjectStore):

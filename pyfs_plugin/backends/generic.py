@@ -116,6 +116,11 @@ class Generic(Backend):
             backend._identity = f"{scheme}://{host} {fsspec.config.conf.get(scheme, '')}"
         return backend
 
+    @classmethod
+    def root_of(cls, filesystem: Any) -> str:
+        """What a mounted filesystem puts before a path."""
+        return str(filesystem.root_marker)
+
     def _begin_session(self, connect: Callable[[], Any]) -> _Session:
         try:
             filesystem = connect()

@@ -170,13 +170,13 @@ class HTTP(Backend):
                 offset, size = parse_extent(206, response.headers)
                 await download.begin(attempt, _info(response.headers, size), offset).receive(response.content)
                 return download.info
-            if response.status == 206:
-                return None
-            if for_size and response.content_length is not None and not _encoding(url, response):
+            if for_size and response.status != 206 and response.content_length and not _encoding(url, response):
                 return _info(response.headers, response.content_length)
             held = self._copies.get(url) if for_size else None
             if held and _validator(held.headers) == _validator(response.headers):
                 return held.info()  # GFile.read() asks for the size of the file that it has just opened
+            if response.status == 206:
+                return None
             return await self._copy(url, attempt, response)
 
         try:

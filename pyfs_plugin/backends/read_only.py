@@ -13,6 +13,11 @@ _OPEN_MEMBERS = 16
 class Archive(Generic):
     is_read_only = True
 
+    @classmethod
+    def root_of(cls, filesystem: Any) -> str:
+        """`tar -c .` starts every name with "./"."""
+        return "./" if filesystem.ls("", detail=False) == ["."] else ""
+
     def fetch(self, filesystem: Any, name: str, start: int, end: int) -> Any:
         """Members stay open, because a compressed one is inflated from its start again after every open."""
         members = vars(filesystem).setdefault("_pyfs_members", {})

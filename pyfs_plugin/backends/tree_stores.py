@@ -111,7 +111,7 @@ _HADOOP_CODES = {
 class Hadoop(Generic):
     def translate(self, error: BaseException) -> StoreError:
         text = describe(error)
-        if "Unable to load lib" in text:
+        if "to load lib" in text:
             return StoreError(Code.FAILED_PRECONDITION, f"{text}. Set HADOOP_HOME, JAVA_HOME and CLASSPATH")
         code = next((code for mark, code in _HADOOP_CODES.items() if mark in text), None)
         return StoreError(code, text) if code and not isinstance(error, StoreError) else super().translate(error)
