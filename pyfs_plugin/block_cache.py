@@ -93,6 +93,7 @@ class BlockCache:
         self._idle: collections.OrderedDict[BlockKey, Block] = collections.OrderedDict()
         self._awaited: collections.OrderedDict[BlockKey, Block] = collections.OrderedDict()
         self._recently_spent: collections.OrderedDict[BlockKey, None] = collections.OrderedDict()
+        self._recently_spent_size = 0
 
     def holds(self, file: FileKey) -> bool:
         return file in self._files
@@ -152,7 +153,9 @@ class BlockCache:
             checksum = load(data)
         except BaseException as error:
             with self._lock:
-                block.state, block.error = State.ERROR, error
+                # The traceback would keep the buffer, which the budget no longer counts.
+                error.__context__ = None
+                block.state, block.error = State.ERROR, error.with_traceback(None)
                 self._remove(block)
         else:
             with self._lock:
@@ -187,9 +190,11 @@ class BlockCache:
         block = next(iter(self._spent.values()))
         mapping = block.data.obj
         self._evict(block)
-        self._recently_spent[block.key] = None
-        if len(self._recently_spent) > config.current().memory_limit // config.current().block_size:
-            self._recently_spent.popitem(last=False)
+        if block.key not in self._recently_spent:
+            self._recently_spent[block.key] = None
+            self._recently_spent_size += block.charge
+        while self._recently_spent_size > config.current().memory_limit:
+            self._recently_spent_size -= max(self._recently_spent.popitem(last=False)[0].size, _SMALLEST_CHARGE)
         if not isinstance(mapping, mmap.mmap):
             return None
         try:

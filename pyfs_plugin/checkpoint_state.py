@@ -25,8 +25,14 @@ def install(our_schemes: Callable[[], set[str]]) -> None:
             return state
         scheme, separator, _ = (folder := os.fsdecode(checkpoint_dir)).partition("://")
         path = os.path.join(folder, latest_filename or "checkpoint")
-        if not separator or scheme not in our_schemes() or not tf.io.gfile.exists(path):
+        if not separator or scheme not in our_schemes():
             return None
+        try:
+            tf.io.gfile.stat(path)
+        except (tf.errors.NotFoundError, tf.errors.FailedPreconditionError) as error:
+            if isinstance(error, tf.errors.NotFoundError) or "is a file, not a folder" in error.message:
+                return None
+            raise
         with tf.io.gfile.GFile(path, "rb") as file:
             file.read()
         state = get_state(checkpoint_dir, latest_filename)

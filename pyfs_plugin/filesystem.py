@@ -11,7 +11,7 @@ from .backends.base import FOLDER, Entry, Info, is_scratch
 from .errors import Code, NoBucket, NotFound, StoreError, precondition
 from .locations import Location
 from .reader import Reader
-from .transfer import copy_file, move_file
+from .transfer import copy_file, is_alias, move_file
 from .workers import parallel_map
 from .writer import Writer
 
@@ -144,7 +144,7 @@ def rename(source: Location, target: Location) -> None:
     if source.is_same(target):
         return
     if not info.is_folder:
-        return move_file(source, target, info)
+        return None if is_alias(source, target) else move_file(source, target, info)
     if source.is_root or target.is_within(source):
         raise precondition("a folder cannot be moved into itself, and the root cannot be moved")
     with contextlib.suppress(NotFound):

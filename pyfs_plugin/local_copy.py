@@ -93,7 +93,8 @@ def _download_file(location: Location, path: Path) -> None:
 
 
 def _upload(folder: Path, location: Location, last: str) -> None:
-    paths = sorted(folder.rglob("*"))
+    walked = os.walk(folder, followlinks=True)
+    paths = sorted(Path(top, name) for top, folders, files in walked for name in folders + files)
     if not paths:
         raise StoreError(Code.NOT_FOUND, "nothing was written to the local path")
     files = [path for path in paths if not path.is_dir()]

@@ -3,28 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 
 _MOST_STREAMS = 10  # a restore reads one file from nine threads
 _FIRST_WINDOW = 2
 _GROWTH = 4  # each step costs a round trip, and doubling takes too many on a file of tens of MB
-_FASTEST_READER = 1.2e9  # bytes a second
-_FORGETTING = 1.03
-
-
-class Pace:
-    """What one store's earlier reads say about its next."""
-
-    def __init__(self) -> None:
-        self.usual_window = 0  # what the last file needed; shards are alike
-        self._fastest_block = math.inf
-
-    def note_fetch(self, seconds: float) -> None:
-        self._fastest_block = min(seconds, self._fastest_block * _FORGETTING)
-
-    def useful_window(self, block_size: int) -> float:
-        """Enough blocks to cover one fetch. On a fast store, more would only compete with the reader for the CPU."""
-        return max(_FIRST_WINDOW, self._fastest_block * _FASTEST_READER / block_size)
 
 
 @dataclasses.dataclass

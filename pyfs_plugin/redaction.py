@@ -59,4 +59,5 @@ def redact_url(url: str) -> str:
     """Like `redact`, for text known to be one URL, whose query may hold spaces or quotes."""
     if url.startswith(("http://", "https://")) and "?" in url:
         url = f"{url.partition('?')[0]}?{HIDDEN}"
-    return redact(url if len(url) <= 1200 else url[:200] + "...")
+    url = redact(url)
+    return url if len(url) <= 1200 else url[:200] + "..."

@@ -73,10 +73,10 @@ class Attempt:
         self.queued_behind: Callable[[], Attempt | None] | None = None  # waiting its turn is not silence
         self.alive_at = time.monotonic()
 
-    def pulse(self) -> None:
+    def pulse(self, succeeded: bool = False) -> None:
         global last_write
         self.alive_at = time.monotonic()
-        if self.writes:
+        if self.writes and (succeeded or not self.number):  # a store that keeps refusing is not moving
             last_write = self.alive_at
 
     def check(self) -> None:
@@ -122,7 +122,7 @@ def run_request(
         started, error = time.monotonic(), None
         try:
             result = action(attempt)
-            attempt.pulse()
+            attempt.pulse(succeeded=True)
             return result
         except BaseException as raised:  # a backend may raise anything, SystemExit included
             error = translate(raised)

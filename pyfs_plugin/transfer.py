@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from .backends.base import Info
+from .backends.base import Info, scratch_beside
+from .errors import NotFound
 from .locations import Location
+from .payload import Payload
 from .progress import Progress
 from .reader import Reader
 from .writer import Writer
@@ -18,15 +20,21 @@ def copy_file(source: Location, target: Location, info: Info) -> None:
 def move_file(source: Location, target: Location, info: Info) -> None:
     if source.backend is not target.backend or not source.backend.move(source.path, target.path):
         copy_file(source, target, info)
-        if source.backend.identity != target.backend.identity and _is_rewritten(source, info):
-            return
         source.backend.delete(source.path)
 
 
-def _is_rewritten(source: Location, info: Info) -> bool:
-    """Two names, such as a host with and without its port, can be one store. Then the copy landed on the source."""
-    now = source.backend.stat_file(source.path)
-    return (now.version, now.lineage) != (info.version, info.lineage)
+def is_alias(source: Location, target: Location) -> bool:
+    """Two names, such as a host with and without its port, can be one store. A rename would then delete its copy."""
+    if source.path != target.path:
+        return False
+    probe = scratch_beside(target.path)
+    target.backend.put(probe, Payload(), "")
+    try:
+        return bool(source.backend.stat_file(probe))
+    except NotFound:
+        return False
+    finally:
+        target.backend.delete(probe)
 
 
 def _stream(source: Location, target: Location, progress: Progress) -> None:

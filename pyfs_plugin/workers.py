@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import ctypes
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from .errors import Cancelled
-from .process import PerProcess
+from .process import PerProcess, keep_forever
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -71,7 +72,17 @@ def wait(future: Future[T], check: Callable[[], None] = check_cancelled) -> T:
 
 def start_thread(name: str, target: Callable[[], None]) -> int | None:
     thread = threading.Thread(target=target, name=THREAD_PREFIX + name, daemon=True)
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError:
+        # Python 3.12 starts no thread during its exit, when we store open files. The C library still does.
+        libc, ident = ctypes.CDLL(None), ctypes.c_ulong()
+        entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: target())
+        keep_forever(entry)
+        if libc.pthread_create(ctypes.byref(ident), None, entry, None) != 0:
+            raise
+        libc.pthread_detach(ident)
+        return ident.value
     return thread.ident
 
 
@@ -96,7 +107,7 @@ class Pool:
         if grow:
             try:
                 start_thread(self._name, self._work)
-            except RuntimeError:  # out of threads, or Python 3.12 is exiting
+            except RuntimeError:  # out of threads
                 self._work(idle_seconds=0)
         return future
 
@@ -140,14 +151,21 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T], width: int) -> 
                 return
             try:
                 results[index] = function(item)
-            except BaseException as error:
+            except Exception as error:
                 failures.append(error)
 
-    helpers = [side_pool().submit(work) for _ in range(min(width, len(items)) - 1)]
-    work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    is_cancelled, interrupted = _scope.is_cancelled, False
+    helpers = [
+        side_pool().submit(work, lambda: interrupted or is_cancelled()) for _ in range(min(width, len(items)) - 1)
+    ]
+    try:
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException:  # Ctrl-C, on a user's own thread
+        interrupted = True
+        raise
     if failures:
         raise failures[0]
     return results

@@ -149,11 +149,13 @@ def test_a_long_transfer_draws_a_bar_on_a_terminal(tf, memory, monkeypatch, want
 def test_local_path_round_trips_a_folder(s3, gfile):
     with pyfs_plugin.local_path(f"{s3.url}/model", "w") as path:
         os.makedirs(f"{path}/empty")
+        os.symlink(os.path.dirname(servers.__file__), f"{path}/linked")
         write(f"{path}/saved_model.pb", b"graph")
         write(f"{path}/weights", noise(9 * MIB))
     assert s3.relay.log("PUT")[-1]["target"].endswith("saved_model.pb")
     with pyfs_plugin.local_path(f"{s3.url}/model") as path:
-        assert sorted(os.listdir(path)) == ["empty", "saved_model.pb", "weights"]
+        assert sorted(os.listdir(path)) == ["empty", "linked", "saved_model.pb", "weights"]
+        assert "servers.py" in os.listdir(f"{path}/linked")
         assert read(f"{path}/weights") == noise(9 * MIB)
     assert not os.path.exists(path)
 

@@ -49,6 +49,16 @@ def test_tensorflow_ios_azure_variables(tf, azure, monkeypatch, variable):
     assert all(("sig=" in entry["target"]) == (variable != "KEY") for entry in azure.relay.log())
 
 
+def test_a_public_container(azure, azure_server, monkeypatch):
+    servers.azure_client(azure_server[0]).set_container_access_policy({}, public_access="blob")
+    azure.put("file", b"x")
+    monkeypatch.delenv("AZURE_STORAGE_CONNECTION_STRING")
+    monkeypatch.setenv("AZURE_STORAGE_ANON", "true")
+    pyfs_plugin.configure(azure.url, endpoint_url=f"{azure.relay.url}/{EMULATOR_ACCOUNT}")
+    assert read(f"{azure.url}/file") == b"x"
+    assert not any("Authorization" in entry["head"] for entry in azure.relay.log())
+
+
 def test_the_development_storage_variable(monkeypatch):
     monkeypatch.setenv("TF_AZURE_USE_DEV_STORAGE", "")
     monkeypatch.setenv("TF_AZURE_STORAGE_KEY", "ignored")

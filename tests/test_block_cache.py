@@ -1,7 +1,7 @@
 """The cache's states, its limit, and reads through it."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, TimeoutError
 
 import pytest
 from hypothesis import given, settings
@@ -86,6 +86,48 @@ def test_a_large_read_does_not_flush_the_cache(cache):
     assert cache.peek(key(0))
 
 
+def test_spent_memory_is_reused_unless_someone_still_looks_at_it(cache):
+    def mark(index):
+        def loader(data):
+            found.append(data[0])
+            data[:] = bytes([index]) * len(data)
+            return 0
+
+        load(cache, key(index), loader, spent=True)
+
+    found = []
+    mark(1)
+    held = cache.peek(key(1))[:10]
+    for index in range(2, 7):
+        mark(index)
+    assert found == [0, 0, 0, 0, 2, 3] and held == b"\1" * 10
+
+
+def test_a_dataset_that_fits_stays_in_memory(tf, s3):
+    pyfs_plugin.settings(block_size=128 * KIB)
+    for shard in range(3):
+        s3.put(str(shard), noise(3 * MIB, shard))
+    dataset = tf.data.FixedLengthRecordDataset([f"{s3.url}/{shard}" for shard in range(3)], 64 * KIB)
+    for _ in range(3):
+        s3.relay.set()
+        hits = pyfs_plugin.stats().cache_hits
+        assert b"".join(dataset.as_numpy_iterator()) == b"".join(noise(3 * MIB, shard) for shard in range(3))
+    assert not s3.relay.log("GET") and pyfs_plugin.stats().cache_hits - hits >= 72
+
+
+def test_unused_read_ahead_is_counted(s3):
+    pyfs_plugin.settings(block_size=64 * KIB)
+    s3.put("file", noise(MIB))
+    pyfs_plugin.configure(s3.url, anon=False)  # a backend with no history
+    wasted = pyfs_plugin.stats().wasted_read_ahead
+    reader = filesystem.open_reader(locate(f"{s3.url}/file"))
+    read_at(reader, 0, 32 * KIB)
+    read_at(reader, 32 * KIB, 10)
+    eventually(lambda: [bool(block.data) for block in reader._planned.values()] == [True, True])
+    reader.close()
+    assert pyfs_plugin.stats().wasted_read_ahead - wasted == 128 * KIB
+
+
 def test_versions_do_not_share_blocks(cache):
     load(cache, key(0))
     assert cache.peek(key(0, "v2")) is None
@@ -140,10 +182,11 @@ def test_any_read_equals_the_plain_bytes(store):
 def test_a_large_read_is_parallel_and_fetches_each_byte_once(s3):
     s3.put("file", noise(20 * MIB))
     reader = filesystem.open_reader(locate(f"{s3.url}/file"))
-    s3.relay.set({"match": "bytes=524288-", "delay": 2})
+    s3.relay.set({"match": "bytes=524288-", "delay": 5})
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(read_at, reader, 0, 20 * MIB)
         eventually(lambda: len(s3.relay.log("GET")) == 10)
+        assert any(entry["fault"] and not entry["status"] for entry in s3.relay.log())  # the first is still waiting
         assert reading.result() == noise(20 * MIB)
     assert len(s3.relay.log("GET")) == 10
     assert sum(entry["down"] for entry in s3.relay.log()) == 20 * MIB - 512 * KIB

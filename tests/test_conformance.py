@@ -35,6 +35,7 @@ def test_every_case_passes_when_strict(store, gfile):
 @on("s3", "memory", "mounted")
 def test_the_default_differs_only_as_documented(store):
     results = check_all(store.url, strict=False)
+    assert sum(result.outcome is not case.Outcome.PASSED for result in results) == 8
     differences = {result.actual for result in results if result.outcome is not case.Outcome.PASSED}
     assert differences == {case.NO_PARENT_NEEDED, case.FOLDERS_RENAME, case.VISIBLE_WHEN_FLUSHED}
 

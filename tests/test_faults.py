@@ -1,10 +1,12 @@
 """A network that fails."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import pyfs_plugin
 from pyfs_plugin.stores import locate
-from tests.support.helpers import KIB, MIB, noise, on, read, write
+from tests.support.helpers import KIB, MIB, eventually, noise, on, read, write
 
 WRITABLE = ("s3", "gcs", "azure")
 NETWORKED = (*WRITABLE, "http")
@@ -85,6 +87,34 @@ def test_an_outage_does_not_turn_a_careful_copy_into_an_overwrite(tf, gfile, sto
     with pytest.raises((tf.errors.UnavailableError, tf.errors.AlreadyExistsError)):
         gfile.copy(f"{store.url}/a", f"{store.url}/b")
     assert read(f"{store.url}/b") == b"precious"
+
+
+def test_nor_does_it_for_a_copy_from_local_disk(tf, gfile, s3, tmp_path):
+    s3.put("b", b"precious")
+    (tmp_path / "a").write_text("new")
+    pyfs_plugin.settings(retry_deadline=0.02)
+    s3.relay.set({"status": 503, "times": 2}, {"delay": 1.5, "times": 1})
+    with pytest.raises(tf.errors.UnavailableError, match="hidden whether"):
+        gfile.copy(tmp_path / "a", f"{s3.url}/b")
+    assert read(f"{s3.url}/b") == b"precious"
+
+
+def test_only_a_missing_state_file_means_no_checkpoint(tf, s3):
+    s3.put("damaged/checkpoint", b"nonsense")
+    assert [tf.train.latest_checkpoint(f"{s3.url}/{name}") for name in ("absent", "damaged/checkpoint")] == [None] * 2
+    with pytest.raises(tf.errors.DataLossError, match="state file"):
+        tf.train.latest_checkpoint(f"{s3.url}/damaged")
+
+
+@on("s3", "azure", "http")
+def test_a_resume_does_not_join_two_versions(store):
+    store.put("file", noise(400 * KIB, 1))
+    store.relay.set({"cut": True, "times": 1}, {"delay": 3, "times": 1})
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read, f"{store.url}/file")
+        eventually(lambda: len(store.relay.log()) == 2)
+        store.put("file", noise(400 * KIB, 2))
+    assert reading.result() == noise(400 * KIB, 2)
 
 
 @on(*NETWORKED)

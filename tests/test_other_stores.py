@@ -44,6 +44,13 @@ def test_sftp_reconnects(gfile, sftp):
     assert read(f"{sftp.url}/file") == b"xx"
 
 
+def test_a_rename_between_two_names_of_one_server_keeps_the_file(gfile, sftp):
+    url = f"{sftp.url.replace('sftp:', 'ssh:')}/file"
+    write(url, b"only copy")
+    gfile.rename(url, url.replace("127.0.0.1", "localhost"), overwrite=True)
+    assert read(url) == b"only copy" and gfile.listdir(sftp.url) == ["file"]
+
+
 def test_sftp_refuses_a_wrong_password_without_showing_it(tf, sftp):
     with pytest.raises(tf.errors.UnauthenticatedError) as failure:
         read(f"sftp://nobody:a-password@{sftp.url.partition('@')[2]}/file")

@@ -22,7 +22,7 @@ ROUND_TRIP = """
     restored = tf.Variable(tf.zeros(3_000_000))
     tf.train.Checkpoint(weights=restored).restore(prefix).assert_consumed()
     assert tf.reduce_all(restored == tf.range(3e6))
-    iterator = iter(tf.data.FixedLengthRecordDataset(f"{prefix}.data-00000-of-00001", 99).repeat().prefetch(9999))
+    iterator = iter(tf.data.FixedLengthRecordDataset(f"{prefix}.data-00000-of-00001", 1).repeat().prefetch(9999))
     next(iterator)
     print(tf.__version__, "%d.%d" % sys.version_info[:2])
     """
@@ -84,6 +84,7 @@ def test_the_wheel_is_abi3_typed_and_portable(wheel, tmp_path):
 @pytest.mark.parametrize("origin", ["git", "sdist"])
 def test_pip_installs_it(s3, source, wheel, tmp_path, origin):
     sh(sys.executable, "-m", "venv", tmp_path)
+    sh(tmp_path / "bin/pip", "install", "--no-compile", "--upgrade", "pip")  # older ones refuse git+file:///
     url = f"git+file://{source}" if origin == "git" else next(wheel.parent.glob("*.tar.gz")).as_uri()
     sh(tmp_path / "bin/pip", "install", "--no-compile", f"pyfs-plugin[s3] @ {url}")
     s3.put("file", b"12345")
@@ -169,5 +170,6 @@ def test_a_c_host(tf, s3, newest, tmp_path):
     plugin = sh(newest, "-m", "pyfs_plugin.host").stdout.strip()
     command = [tmp_path / "run_model", plugin, s3.url, "serving_default_x", "StatefulPartitionedCall", 14]
     assert sh(*command).stdout == "42\n"
+    assert "'s3' not implemented" in sh(*command, status=1, PYFS_SCHEMES="az,http").stderr
     for broken in ({"PYFS_PYTHON": "/nonexistent"}, {"PYTHONHOME": "/nonexistent"}, {"PYFS_TIMEOUT": "bad"}):
         assert "pyfs-plugin: cannot start Python" in sh(*command, status=1, **broken).stderr

@@ -29,10 +29,21 @@ def test_open_files_and_exit_handlers_on_every_store(s3, gcs, azure, sftp):
     assert [(read(f"{url}/open"), read(f"{url}/late")) for url in urls] == [(b"kept", b"x")] * 4
 
 
-def test_a_file_that_cannot_be_stored_at_exit_is_named(s3):
-    s3.relay.set({"match": "^PUT", "stall": True})
-    script = "file = gfile.GFile(f'{URL}/pending', 'w'); file.write('x')"
-    assert f"{s3.url}/pending was still open at exit" in run(script, s3.url, PYFS_EXIT_TIMEOUT="1").stderr
+@pytest.mark.parametrize("fault", [{"stall": True}, {"status": 503}])
+def test_a_file_that_cannot_be_stored_at_exit_is_named_and_others_are_kept(s3, fault):
+    s3.relay.set({"match": "^PUT [^ ]*pending", **fault})
+    script = """
+        files = tf.io.TFRecordWriter(f"{URL}/pending"), gfile.GFile(f"{URL}/healthy", "w")
+        for file in files:
+            file.write("x")
+        # As Python 3.12 does during its exit.
+        def refuse(thread):
+            raise RuntimeError("can't create new thread at interpreter shutdown")
+        threading.Thread.start = refuse
+        """
+    limits = {"PYFS_EXIT_TIMEOUT": "3", "PYFS_TIMEOUT": "9999", "PYFS_RETRY_DEADLINE": "9999"}
+    assert f"{s3.url}/pending was still open at exit" in run(script, s3.url, **limits).stderr
+    assert read(f"{s3.url}/healthy") == b"x"
 
 
 @pytest.mark.parametrize("seed", [0, 1])

@@ -194,6 +194,14 @@ def test_the_precedence_of_endpoints(monkeypatch, variables, options, endpoint):
     assert s3_options.resolve(options)["client_kwargs"]["endpoint_url"] == endpoint
 
 
+def test_the_older_region_variable_and_the_connect_timeout(s3, monkeypatch):
+    monkeypatch.setenv("S3_REGION", "eu-west-3")
+    monkeypatch.setenv("S3_CONNECT_TIMEOUT_MSEC", "2500")
+    reconnect(s3)
+    settings = locate(s3.url).backend._client()._sdk.meta.config
+    assert (settings.region_name, settings.connect_timeout) == ("eu-west-3", 2.5)
+
+
 def test_tensorflow_ios_variables(tf, s3, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
     monkeypatch.setenv("S3_ENDPOINT", s3.relay.url.removeprefix("http://"))

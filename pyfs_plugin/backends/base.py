@@ -14,9 +14,9 @@ from .. import config
 from ..errors import Code, NotFound, StoreError, from_exception
 from ..payload import Payload
 from ..process import PerProcess
-from ..read_ahead import Pace
 from ..retry import Attempt, run_request, single_attempt
 from ..workers import Pool, parallel_map
+from .pace import Pace
 
 T = TypeVar("T")
 Options = Callable[[], dict[str, Any]]  # asked again when credentials expire
@@ -118,6 +118,7 @@ class Backend(abc.ABC):
     opens_by_reading = True  # a read gives size and version, for one request
     uploads_in_parts = False
     appends_in_place = False
+    uses_fsspec_loop = False
 
     def __init__(self) -> None:
         self.transfers = PerProcess(lambda: Pool("transfer", self.concurrency))

@@ -89,6 +89,7 @@ class Generic(Backend):
         self._name = name
         self._identity = f"{name} {uuid.uuid4().hex}"
         self._prefix = prefix
+        self.uses_fsspec_loop = kind.async_impl
         self._is_serial = not (self.is_thread_safe or kind.async_impl)
         self._session = PerProcess(lambda: self._begin_session(connect))
         self._last_call: Attempt | None = None

@@ -1,6 +1,6 @@
 """Finishes a write in the background when its caller is a thread that the write itself needs.
 
-The garbage collector closes files on any thread: an event loop's, or one that holds one of our locks.
+The garbage collector closes files on any thread: an event loop's, or one that holds a lock, be it only logging's.
 """
 
 from __future__ import annotations
@@ -9,9 +9,8 @@ import gc
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from types import FrameType
 
 from .. import event_loop
 from ..errors import from_exception
@@ -57,18 +56,7 @@ def run_in_order(caller: int, handle: OpenWriter, action: Callable[[], None]) ->
 
 
 def _must_not_wait(caller: int, handle: OpenWriter) -> bool:
-    fsspec_thread = getattr(sys.modules.get("fsspec.asyn"), "iothread", [None])[0]
-    if fsspec_thread and fsspec_thread.ident == caller:
-        return not handle.writer.location.backend.is_flat  # object stores run on our own loop
-    if caller == event_loop.thread_ident:
+    if caller in (_collecting_thread, event_loop.thread_ident):
         return True
-    return caller == _collecting_thread and any(
-        frame.f_globals.get("__package__") in ("pyfs_plugin", "pyfs_plugin.bridge") for frame in _frames(caller)
-    )
-
-
-def _frames(thread: int) -> Iterator[FrameType]:
-    frame = sys._current_frames().get(thread)
-    while frame:
-        yield frame
-        frame = frame.f_back
+    fsspec_thread = getattr(sys.modules.get("fsspec.asyn"), "iothread", [None])[0]
+    return bool(fsspec_thread and fsspec_thread.ident == caller and handle.writer.location.backend.uses_fsspec_loop)

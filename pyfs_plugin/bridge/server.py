@@ -9,23 +9,21 @@ import signal
 import time
 from typing import Any
 
-from .. import config, event_loop
+from .. import config
 from .._shim import ffi, lib
 from ..errors import Code, StoreError, from_exception
 from ..redaction import redact, redact_url
 from ..workers import cancel_when, start_thread
-from . import handles, shutdown, switching
+from . import handles, overwrite_guard, shutdown, switching
 from .operations import OPERATIONS, EndOfFile
 
 logger = logging.getLogger("pyfs_plugin")
 
 _HEARTBEAT_SECONDS = 0.25
-_SAME_CALL_SECONDS = 1.0
 _ORDINARY = {Code.CANCELLED, Code.NOT_FOUND, Code.ALREADY_EXISTS, Code.FAILED_PRECONDITION, Code.OUT_OF_RANGE}
 _ON_OPEN_FILES = {lib.PYFS_READ, lib.PYFS_APPEND, lib.PYFS_FLUSH, lib.PYFS_CLOSE, lib.PYFS_RELEASE_WRITER}
 
 _started = False
-_failed_checks: dict[int, tuple[str, float, StoreError]] = {}  # each thread's latest
 
 
 def start() -> None:
@@ -45,7 +43,6 @@ def _restart_in_child() -> None:
 
 def _start_threads() -> None:
     _tell_settings()
-    event_loop.loop()  # now, because Python 3.12 cannot start it at exit
     start_thread("heartbeat", _beat)
     start_thread("worker", _serve)
 
@@ -91,7 +88,7 @@ def _answer(call: Any) -> bytes:
     watch = _Watch(call)
     try:
         with cancel_when(watch.is_abandoned):
-            _refuse_blind_overwrite(call)
+            overwrite_guard.before(call)
             names = action(call)
         reply = "".join(f"{name}\0" for name in names or ()).encode(errors="surrogateescape")
         call.code = Code.OK
@@ -103,8 +100,6 @@ def _answer(call: Any) -> bytes:
         error = from_exception(raised)
         if error.code is Code.OUT_OF_RANGE:
             error = StoreError(Code.UNKNOWN, str(error))
-        if call.op == lib.PYFS_STAT and error.code is Code.UNAVAILABLE:
-            _failed_checks[call.caller] = (_text(call.path), time.monotonic(), error)
         urls = [handle.url] if handle else [_text(call.path), _text(call.target)]
         message = f"pyfs-plugin: cannot {verb} {' to '.join(map(redact_url, filter(None, urls)))}: {redact(str(error))}"
         reply = message.replace("\0", "\\0").encode(errors="backslashreplace")
@@ -116,14 +111,7 @@ def _answer(call: Any) -> bytes:
         return reply
     finally:
         watch.call = None
-
-
-def _refuse_blind_overwrite(call: Any) -> None:
-    """Before a copy or rename that must not overwrite, TensorFlow takes any error for "the target is absent"."""
-    if call.op in (lib.PYFS_COPY, lib.PYFS_RENAME, lib.PYFS_OPEN_WRITER) and call.caller in _failed_checks:
-        path, failed_at, error = _failed_checks.pop(call.caller)
-        if path == (_text(call.target) or _text(call.path)) and time.monotonic() - failed_at < _SAME_CALL_SECONDS:
-            raise error
+        overwrite_guard.after(call)
 
 
 def _text(pointer: Any) -> str:

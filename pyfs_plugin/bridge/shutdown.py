@@ -40,16 +40,18 @@ def stop() -> None:
     if handles.exiting:
         return
     handles.exiting = True
-    began, patience = time.monotonic(), config.current().exit_timeout
+    patience = config.current().exit_timeout
 
     def wait_until(is_done: Callable[[], bool]) -> None:
         """A slow store gets all the time it needs, for as long as writes move."""
+        began = time.monotonic()
         while not is_done() and time.monotonic() - max(began, retry.last_write) < patience:
             time.sleep(0.005)
 
     daemons = _users_daemon_threads()
     if handles.writers:
-        wait_until(side_pool().submit(functools.partial(_empty_tensorflows_buffers, not daemons)).done)
+        flushes = [side_pool().submit(functools.partial(_call_tensorflow, step)) for step in _last_steps(not daemons)]
+        wait_until(lambda: all(flush.done() for flush in flushes))
     for thread in daemons:
         lib.pyfs_park_at_exit(thread)
     lib.pyfs_close_gate()
@@ -99,14 +101,17 @@ def _users_daemon_threads() -> list[int]:
     ]
 
 
-def _empty_tensorflows_buffers(may_close: bool) -> None:
+def _last_steps(may_close: bool) -> list[Callable[[], object]]:
     """Queued summaries and the end of a gzip stream would otherwise reach us when it is too late."""
     records = getattr(sys.modules.get("tensorflow.python.lib.io.tf_record"), "TFRecordWriter", None)
     summaries = getattr(sys.modules.get("tensorflow.python.ops.summary_ops_v2"), "ResourceSummaryWriter", None)
-    for candidate in gc.get_objects():
-        with contextlib.suppress(Exception):  # a failed file is reported when we close it
-            # Closing a record writer that a daemon thread is using would crash.
-            if type(candidate) is records and may_close:
-                candidate.close()
-            elif type(candidate) is summaries:
-                candidate.flush()
+    found = [candidate for candidate in gc.get_objects() if type(candidate) is records or type(candidate) is summaries]
+    flushes = [writer.flush for writer in found if type(writer) is summaries]
+    # Closing a record writer that a daemon thread is using would crash.
+    return flushes + [writer.close for writer in found if type(writer) is records and may_close]
+
+
+def _call_tensorflow(step: Callable[[], object]) -> None:
+    lib.pyfs_park_at_exit(threading.get_ident())  # this is a daemon thread too
+    with contextlib.suppress(Exception):  # a failed file is reported when we close it
+        step()
