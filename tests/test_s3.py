@@ -106,7 +106,7 @@ def test_missing_or_wrong_keys_fail_at_once(tf, s3, minio, no_keys):
     assert pyfs_plugin.stats().retries == before
 
 
-def test_an_anonymous_bucket(s3, s3_client, name):
+def test_an_anonymous_bucket(s3, minio, s3_client, name):
     s3_client.create_bucket(Bucket=name)
     s3_client.put_object(Bucket=name, Key="file", Body=noise(MIB))
     statement = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": f"arn:aws:s3:::{name}/*"}
