@@ -128,7 +128,7 @@ def main() -> int:
             bench.once(contender, "seed", relayed=False)
         for section in arguments.only:
             results[section] = bench.compare(section) if section in report.WORKLOADS else getattr(bench, section)()
-    text = report.write(results, arguments.output)
+            text = report.write(results, arguments.output)  # after each, so that a stopped run keeps its figures
     print(text)
     return int(report.MISSED in text)
 
