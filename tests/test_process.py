@@ -118,13 +118,9 @@ def test_a_wait_with_the_gil_held_ends_in_an_error(s3):
     script = """
         import pytest
         from tensorflow.python import pywrap_mlir
-        model = tf.Module()
-        model.scale = tf.Variable(3.0)
-        model.apply = tf.function(lambda x: x * model.scale, input_signature=[tf.TensorSpec([1])], autograph=False)
-        tf.saved_model.save(model, URL, signatures=model.apply)
         unprotected = pywrap_mlir.experimental_convert_saved_model_v1_to_mlir.__wrapped__
         with pytest.raises(tf.errors.OpError):
             unprotected(URL, "", "serve", True, False, True, False)
         assert tf.saved_model.load(URL).scale.numpy() == 3.0
         """
-    assert "gil_timeout" in run(script, s3.url, PYFS_GIL_TIMEOUT="2").stderr
+    assert "gil_timeout" in run(scenarios.EXPORT_MODEL + script, s3.url, PYFS_GIL_TIMEOUT="2").stderr

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pyfs_plugin
+from tests.support import scenarios
 from tests.support.helpers import MIB, noise, on, read, run, write
 
 
@@ -120,12 +121,8 @@ def test_copies_to_and_from_local_disk(gfile, s3, tmp_path):
 
 def test_the_converters_hold_the_gil_and_still_work(s3):
     script = """
-        model = tf.Module()
-        model.scale = tf.Variable(3.0)
-        model.apply = tf.function(lambda x: x * model.scale, input_signature=[tf.TensorSpec([1])], autograph=False)
-        tf.saved_model.save(model, URL, signatures=model.apply)
         lite = tf.lite.TFLiteConverter.from_saved_model(URL).convert()
         assert lite[4:8] == b"TFL3"
         assert "tf.Mul" in tf.mlir.experimental.convert_saved_model_v1(URL, "", "serve", True, False)
         """
-    run(script, s3.url, PYFS_GIL_TIMEOUT="30")
+    run(scenarios.EXPORT_MODEL + script, s3.url, PYFS_GIL_TIMEOUT="30")

@@ -47,6 +47,12 @@ class Info:
     is_complete: bool = False  # not worth asking whether it has grown
     extra: Any = None  # the backend's own
 
+    def as_file(self) -> Info:
+        """Itself, for callers to whom a folder is NotFound."""
+        if self.is_folder:
+            raise NotFound
+        return self
+
     def extends(self, earlier: Info) -> bool:
         return bool(self.lineage) and self.lineage == earlier.lineage and self.size > earlier.size
 
@@ -156,10 +162,7 @@ class Backend(abc.ABC):
 
     def stat_file(self, path: str) -> Info:
         """Like `stat`, but a folder is NotFound. It can be cheaper."""
-        info = self.stat(path)
-        if info.is_folder:
-            raise NotFound
-        return info
+        return self.stat(path).as_file()
 
     def stat_folder(self, path: str) -> Info:
         """Like `stat`, but a file is NotFound."""

@@ -61,10 +61,7 @@ class ObjectStore(Backend):
             raise absence from None
 
     def stat_file(self, path: str) -> Info:
-        info = self._head(path)
-        if info.is_folder:
-            raise NotFound
-        return info
+        return self._head(path).as_file()
 
     def stat_folder(self, path: str) -> Info:
         return self._stat_prefix(path)
@@ -84,9 +81,7 @@ class ObjectStore(Backend):
             return self.read(path, start, buffer) if info.size > start else info
         if download.info is None:  # the answer named no version
             return self.read(path, start, buffer, self.stat_file(path))
-        if download.info.is_folder:
-            raise NotFound
-        return download.info
+        return download.info.as_file()
 
     def list(self, path: str, prefix: str = "") -> builtins.list[Entry]:
         return [Entry(name.removesuffix("/"), name.endswith("/")) for name in self._names(path, prefix, False)]

@@ -36,6 +36,14 @@ UNTIDY_EXIT = """
     print(time.monotonic(), flush=True)
     """
 
+# Indented as the scripts that it starts.
+EXPORT_MODEL = """
+        model = tf.Module()
+        model.scale = tf.Variable(3.0)
+        model.apply = tf.function(lambda x: x * model.scale, input_signature=[tf.TensorSpec([1])], autograph=False)
+        tf.saved_model.save(model, URL, signatures=model.apply)
+        """
+
 SAVE_FOR_EVER = """
     step, weights = tf.Variable(0.0), tf.Variable(tf.zeros(3_000_000))
     checkpoint = tf.train.Checkpoint(step=step, weights=weights)
