@@ -15,12 +15,12 @@ import logging
 import os
 import struct
 import tempfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from . import config
 from .block_cache import BlockKey, FileKey
+from .checksums import crc32
 from .metrics import metrics
 from .workers import sleep
 
@@ -69,7 +69,7 @@ class DiskCache:
             with open(self._path(key), "rb", buffering=0) as entry:
                 header = bytearray(_HEADER.size)
                 size = os.preadv(entry.fileno(), [header, data], 0) - len(header)
-                checksum = zlib.crc32(data)
+                checksum = crc32(data)
                 if size != key.size or header != _header(key, checksum):
                     return None
                 with contextlib.suppress(OSError):

@@ -7,13 +7,13 @@ import functools
 import threading
 import time
 import uuid
-import zlib
 from collections.abc import Callable
 from typing import Protocol
 
 from . import config
 from .backends.base import Info
 from .block_cache import Block, BlockKey, FileKey, allocate, block_cache
+from .checksums import crc32
 from .config import KIB, MIB
 from .disk_cache import disk_cache
 from .errors import Cancelled, Changed, NotFound
@@ -230,7 +230,7 @@ class Reader:
 
     @staticmethod
     def _save(info: Info, key: BlockKey, data: memoryview) -> int:
-        checksum = zlib.crc32(data)
+        checksum = crc32(data)
         if info.is_exact and (disk := disk_cache()):
             disk.save(key, data, checksum)
         return checksum
@@ -313,6 +313,6 @@ class Reader:
             block = self._cache.pin(self._key(new, index))
             try:
                 if self._await(new, block):
-                    return zlib.crc32(block.data[:size]) == checksum
+                    return crc32(block.data[:size]) == checksum
             finally:
                 self._cache.unpin(block)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import io
 import select
 import socket
@@ -18,6 +17,7 @@ from .. import event_loop
 from ..payload import Payload
 from ..retry import Attempt
 from ..workers import POLL_SECONDS
+from .http_messages import Response, request_head
 
 _BUFFER_SIZE = 8192
 _IDLE_SECONDS = 4.0  # below the five seconds after which many servers close a connection
@@ -84,19 +84,15 @@ class Connections:
     @contextlib.contextmanager
     def request(
         self, attempt: Attempt, method: str, target: str, headers: dict[str, str], payload: Payload | None
-    ) -> Iterator[http.client.HTTPResponse]:
+    ) -> Iterator[Response]:
+        head = request_head(method, target, headers)
         wire = self._take() or _Watched(attempt.on_thread(lambda: self._connect(attempt.timeout)))
         wire.attempt = attempt
         reusable = False
         try:
-            connection = http.client.HTTPConnection(self._host, self._port)
-            connection.sock = wire
-            connection.putrequest(method, target, skip_host=True)
-            for name, value in headers.items():
-                connection.putheader(name, value)
-            connection.endheaders()
+            wire.sendall(head)
             sent = self._send(wire, payload)
-            response = connection.getresponse()
+            response = Response(wire, method)
             yield response
             reusable = sent and not response.will_close and (response.length == 0 or response.isclosed())
         finally:

@@ -8,13 +8,13 @@ import contextlib
 import hashlib
 import threading
 import urllib.parse
-import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import s3fs
 
 from .. import config
+from ..checksums import crc32
 from ..config import MIB
 from ..errors import Changed, Code, NotFound, StoreError
 from ..payload import Payload
@@ -163,7 +163,7 @@ class S3(ObjectStore):
         if self._uses_crc:
             crc = 0
             for chunk in payload.chunks():
-                crc = zlib.crc32(chunk, crc)
+                crc = crc32(chunk, crc)
             try:
                 checksum = base64.b64encode(crc.to_bytes(4, "big")).decode()
                 return self.call(attempt, operation, path, payload, ChecksumCRC32=checksum, **params)

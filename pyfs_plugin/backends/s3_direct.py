@@ -2,7 +2,7 @@
 
 Through s3fs each costs milliseconds of CPU, and all bytes pass through one event loop. So s3fs makes the first
 request to a bucket, which settles its address, region and credentials, and the rest repeat that route. botocore
-still builds and signs them.
+still turns their parameters into headers.
 """
 
 from __future__ import annotations
@@ -13,8 +13,6 @@ import urllib.parse
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from botocore.auth import UNSIGNED_PAYLOAD, S3SigV4Auth
-from botocore.awsrequest import AWSRequest
 from botocore.httpsession import get_cert_path
 from botocore.serialize import create_serializer
 from botocore.utils import get_environ_proxies, percent_encode_sequence
@@ -22,7 +20,7 @@ from botocore.utils import get_environ_proxies, percent_encode_sequence
 from ..errors import Code, StoreError
 from ..payload import Payload
 from ..retry import Attempt
-from . import s3_errors
+from . import s3_errors, s3_signing
 from .connections import Connections
 
 OPERATIONS = {"GetObject", "HeadObject", "ListObjectsV2", "PutObject", "UploadPart"}
@@ -32,11 +30,6 @@ _PLAIN_SIGNATURE = re.compile(r"AWS4-HMAC-SHA256 Credential=[^,]*/\d{8}/([^/]*)/
 
 class WrongRoute(Exception):
     """s3fs has to find the bucket again."""
-
-
-class _Signer(S3SigV4Auth):
-    def payload(self, request: Any) -> Any:
-        return UNSIGNED_PAYLOAD  # the signature covers the checksum header, at a third of SHA-256's cost
 
 
 class Route(NamedTuple):
@@ -96,13 +89,13 @@ def call(
         target, query = f"{route.folder}/{_quote(params['Key'])}", parts["query_string"]
     if query:
         target += "?" + percent_encode_sequence(query)
-    request = AWSRequest(parts["method"], route.origin + target, {**parts["headers"], "Host": route.host})
+    sent = {**parts["headers"], "Host": route.host}
     if route.region is not None:
-        _Signer(credentials, "s3", route.region).add_auth(request)
-    sent = {"User-Agent": "pyfs-plugin", **request.headers}
+        sent = s3_signing.signed(parts["method"], target, sent, credentials, route.region)
+    sent |= {"User-Agent": "pyfs-plugin", "Accept-Encoding": "identity"}
 
     with route.connections.request(attempt, parts["method"], target, sent, payload) as response:
-        status, headers = response.status, {name.lower(): value for name, value in response.getheaders()}
+        status, headers = response.status, response.fields
         if begin and status in (200, 206):
             body = begin(status, headers)
             while room := body.room:
