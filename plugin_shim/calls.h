@@ -40,6 +40,7 @@ typedef struct {
   uint64_t length;
   uint64_t requested; /* a read's length before the shim served its first bytes */
   char *chunk;        /* `length` appended bytes; Python takes them by setting this to NULL */
+  uint64_t expected;  /* how much of a read Python means to deliver */
   int spare_workers;
   int abandoned;
 

@@ -98,6 +98,9 @@ class BlockCache:
     def holds(self, file: FileKey) -> bool:
         return file in self._files
 
+    def has(self, key: BlockKey) -> bool:
+        return key in self._blocks
+
     def was_spent(self, key: BlockKey) -> bool:
         return key in self._recently_spent
 

@@ -3,7 +3,8 @@
     <cache_dir>/v1/<hash of store and path>/<hash of version and range>
 
 An entry is a header and the block's bytes. It appears by rename, so readers need no lock, and it is checked on
-every read. `usage` holds the bytes in use; a process changes it only under flock.
+every read. A large file's folder also has `latest`: its size and version, as a hint of what to load while the store
+is being asked. `usage` holds the bytes in use; a process changes it only under flock.
 """
 
 from __future__ import annotations
@@ -59,7 +60,7 @@ class DiskCache:
             self._turn_off(error)
 
     def holds(self, file: FileKey) -> bool:
-        return self._can_load and os.path.isdir(self._root / _hash(file).hex())
+        return self._can_load and os.path.isdir(self._folder(file))
 
     def load(self, key: BlockKey, data: memoryview) -> int | None:
         """Fills `data` and returns its checksum, or None if the entry is absent or damaged."""
@@ -80,17 +81,32 @@ class DiskCache:
         return checksum
 
     def save(self, key: BlockKey, data: memoryview, checksum: int) -> None:
+        self._write(self._path(key), _header(key, checksum), data)
+
+    def latest(self, file: FileKey) -> tuple[int, str] | None:
+        """The size and version that the file last had."""
+        path = self._folder(file) / "latest"
+        try:
+            size, _, version = path.read_bytes().decode().partition(" ")
+            os.utime(path)
+            return (int(size), version) if int(size) > 0 else None
+        except (OSError, ValueError):
+            return None
+
+    def note_latest(self, file: FileKey, size: int, version: str) -> None:
+        self._write(self._folder(file) / "latest", f"{size} {version}".encode())
+
+    def _write(self, path: Path, *pieces: bytes | memoryview) -> None:
         if not self._can_save:
             return
-        path, temporary = self._path(key), None
+        temporary = None
         try:
-            if not self._make_room(_footprint(key.size)):
+            if not self._make_room(_footprint(sum(map(len, pieces)))):
                 return
             path.parent.mkdir(mode=0o700, exist_ok=True)
             descriptor, temporary = tempfile.mkstemp(dir=path.parent)
             with open(descriptor, "wb") as entry:
-                entry.write(_header(key, checksum))
-                entry.write(data)
+                entry.writelines(pieces)
             os.replace(temporary, path)
         except FileNotFoundError:
             pass  # another process trimmed the folder meanwhile
@@ -100,8 +116,11 @@ class DiskCache:
                     os.unlink(temporary)
             self._turn_off(error)
 
+    def _folder(self, file: FileKey) -> Path:
+        return self._root / _hash(file).hex()
+
     def _path(self, key: BlockKey) -> Path:
-        return self._root / _hash(key.file).hex() / _hash(key[1:]).hex()
+        return self._folder(key.file) / _hash(key[1:]).hex()
 
     def _turn_off(self, error: OSError) -> None:
         if self._can_save:

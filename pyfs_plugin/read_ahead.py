@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 
 _MOST_STREAMS = 10  # a restore reads one file from nine threads
 _FIRST_WINDOW = 2
+_BRISK_SECONDS = 0.1
 _GROWTH = 4  # each step costs a round trip, and doubling takes too many on a file of tens of MB
 
 
@@ -16,13 +18,16 @@ class Stream:
     position: int
     window: int = 0
     planned: int = 0  # blocks before this one have been asked for
+    run_end: int = 0  # the byte that its latest run was asked to reach
     dropped: bool = False
+    is_brisk: bool = True  # its latest step to another block came soon after the one before
+    stepped_at: float = dataclasses.field(default_factory=time.monotonic)
     # Blocks that another stream passed first. One is a shared edge, and two are a second pass.
     repeats: set[int] = dataclasses.field(default_factory=set)
 
 
 class ReadAhead:
-    """Not thread-safe: the reader's lock guards it."""
+    """Not thread-safe: the prefetcher's lock guards it."""
 
     def __init__(self, largest_window: int) -> None:
         self._largest = largest_window
@@ -33,9 +38,12 @@ class ReadAhead:
         for stream in reversed(self._streams):
             if stream.position <= first <= stream.position + max(1, stream.window):
                 self._streams.remove(stream)
-                if last > stream.position and (must_wait or not stream.window):
+                if last > stream.position and (must_wait or stream.run_end or not stream.window):
                     wider = stream.window * _GROWTH or max(_FIRST_WINDOW, first_window)
                     stream.window = min(wider, self._largest)
+                if last > stream.position:
+                    now = time.monotonic()
+                    stream.is_brisk, stream.stepped_at = now - stream.stepped_at < _BRISK_SECONDS, now
                 stream.position = last
                 break
         else:

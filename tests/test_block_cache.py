@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import pyfs_plugin
 from pyfs_plugin import filesystem
-from pyfs_plugin.block_cache import BlockCache, BlockKey, FileKey, State
+from pyfs_plugin.block_cache import BlockCache, BlockKey, FileKey, State, block_cache
 from pyfs_plugin.read_ahead import ReadAhead
 from pyfs_plugin.stores import locate
 from tests.support.helpers import KIB, MIB, eventually, noise, on, read_at
@@ -103,7 +103,7 @@ def test_spent_memory_is_reused_unless_someone_still_looks_at_it(cache):
     assert found == [0, 0, 0, 0, 2, 3] and held == b"\1" * 10
 
 
-def test_a_dataset_that_fits_stays_in_memory(tf, s3):
+def test_a_dataset_that_fits_stays_in_memory(tf, s3, distance):
     pyfs_plugin.settings(block_size=128 * KIB)
     for shard in range(3):
         s3.put(str(shard), noise(3 * MIB, shard))
@@ -115,7 +115,25 @@ def test_a_dataset_that_fits_stays_in_memory(tf, s3):
     assert not s3.relay.log("GET") and pyfs_plugin.stats().cache_hits - hits >= 72
 
 
-def test_unused_read_ahead_is_counted(s3):
+def test_passed_shards_leave_nothing_behind_in_memory(tf, s3, distance):
+    pyfs_plugin.settings(block_size=128 * KIB, read_ahead=256 * KIB)
+    for shard in range(30):
+        with tf.io.TFRecordWriter(f"{s3.url}/{shard}") as writer:
+            writer.write(noise(600 * KIB))
+    block_cache().clear()
+    assert len(list(tf.data.TFRecordDataset([f"{s3.url}/{shard}" for shard in range(30)]))) == 30
+    assert sum(key.size for key in list(block_cache()._blocks) if s3.name in key.file.path) <= 8 * 128 * KIB
+
+
+def test_the_end_of_a_file_just_opened_costs_no_request(tf, s3, monkeypatch):
+    monkeypatch.setattr("pyfs_plugin.reader._FRESH_SECONDS", 1000)
+    s3.put("lines", b"line\n" * 60_000)
+    s3.relay.set()
+    assert len(next(iter(tf.data.TextLineDataset(f"{s3.url}/lines").batch(100_000)))) == 60_000
+    assert len(s3.relay.log()) == 1
+
+
+def test_unused_read_ahead_is_counted(s3, far):
     pyfs_plugin.settings(block_size=64 * KIB)
     s3.put("file", noise(MIB))
     pyfs_plugin.configure(s3.url, anon=False)  # a backend with no history
@@ -123,7 +141,7 @@ def test_unused_read_ahead_is_counted(s3):
     reader = filesystem.open_reader(locate(f"{s3.url}/file"))
     read_at(reader, 0, 32 * KIB)
     read_at(reader, 32 * KIB, 10)
-    eventually(lambda: [bool(block.data) for block in reader._planned.values()] == [True, True])
+    eventually(lambda: [bool(block.data) for block in reader._prefetcher.planned.values()] == [True, True])
     reader.close()
     assert pyfs_plugin.stats().wasted_read_ahead - wasted == 128 * KIB
 
@@ -162,7 +180,7 @@ def test_the_window_grows_only_while_a_reader_waits_and_a_seek_drops_it():
 
 
 @on("memory", "s3")
-def test_any_read_equals_the_plain_bytes(store):
+def test_any_read_equals_the_plain_bytes(store, distance):
     pyfs_plugin.settings(block_size=4 * KIB, memory_limit=MIB)
     sizes = (0, 1, 2 * KIB, 4 * KIB - 1, 4 * KIB, 4 * KIB + 1, 50_000)
     for size in sizes:
@@ -179,7 +197,7 @@ def test_any_read_equals_the_plain_bytes(store):
     check()
 
 
-def test_a_large_read_is_parallel_and_fetches_each_byte_once(s3):
+def test_a_large_read_is_parallel_and_fetches_each_byte_once(s3, far):
     s3.put("file", noise(20 * MIB))
     reader = filesystem.open_reader(locate(f"{s3.url}/file"))
     s3.relay.set({"match": "bytes=524288-", "delay": 5})

@@ -1,11 +1,14 @@
 import errno
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import pyfs_plugin
+from pyfs_plugin import filesystem
 from pyfs_plugin.block_cache import block_cache
-from tests.support.helpers import MIB, eventually, finish, noise, read, start
+from pyfs_plugin.stores import locate
+from tests.support.helpers import MIB, eventually, finish, noise, read, read_at, start
 
 
 @pytest.fixture
@@ -30,10 +33,43 @@ def test_other_processes_share_it(s3, cache):
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [cache, *cache.rglob("*")])
 
 
-def test_a_new_version_is_fetched(s3, cache):
+@pytest.mark.parametrize("size", [MIB, 5 * MIB])
+def test_a_new_version_is_fetched(s3, cache, size, distance):
     for seed in (1, 2):
-        s3.put("file", noise(MIB, seed))
-        assert read_cold(s3) == (noise(MIB, seed), MIB)
+        s3.put("file", noise(size, seed))
+        assert read_cold(s3) == (noise(size, seed), size)
+
+
+def test_blocks_load_while_the_store_is_asked(s3, cache):
+    s3.put("file", noise(5 * MIB))
+    read_cold(s3)
+    eventually(lambda: block_cache().clear() or not block_cache().budget.used)
+    hits = pyfs_plugin.stats().disk_cache_hits
+    s3.relay.set({"status": 503})
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(filesystem.open_reader, locate(f"{s3.url}/file"))
+        eventually(lambda: pyfs_plugin.stats().disk_cache_hits == hits + 4)
+        assert not opening.done()
+        s3.relay.set()
+    assert read_at(opening.result(), 0, 5 * MIB) == noise(5 * MIB)
+    opening.result().close()
+
+
+@pytest.mark.parametrize("hint", [b"", b"\xff", b"-1 x", b"3 x", b"9" * 40 + b" x"])
+def test_a_damaged_hint_changes_nothing(s3, cache, hint):
+    s3.put("file", noise(5 * MIB))
+    read_cold(s3)
+    [latest] = cache.glob("*/latest")
+    latest.write_bytes(hint)
+    assert read_cold(s3) == (noise(5 * MIB), 0)
+
+
+def test_a_deleted_file_is_not_served(tf, gfile, s3, cache):
+    s3.put("file", noise(5 * MIB))
+    read_cold(s3)
+    gfile.remove(f"{s3.url}/file")
+    with pytest.raises(tf.errors.NotFoundError):
+        read_cold(s3)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ import abc
 import builtins
 import dataclasses
 import re
+import time
 import uuid
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .. import config
 from ..errors import Code, NotFound, StoreError, from_exception
@@ -73,6 +74,18 @@ class Address(NamedTuple):
     root_path: str
     relative: str
     host: str = ""  # each host gets a backend of its own
+
+
+class Run(Protocol):
+    """The unread rest of a response, all of one version. For one thread at a time."""
+
+    left: int
+    was_lost: bool
+
+    def read(self, buffer: memoryview) -> int:
+        """Its next bytes. A failure only makes the count short, and ends the run."""
+
+    def close(self) -> None: ...
 
 
 class Upload(abc.ABC):
@@ -152,7 +165,10 @@ class Backend(abc.ABC):
         return config.current().concurrency
 
     def request(self, operation: str, path: str, action: Callable[[Attempt], T]) -> T:
-        return run_request(self.name, operation, path, action, self.translate)
+        started = time.monotonic()
+        result = run_request(self.name, operation, path, action, self.translate)
+        self.pace.note_answer(time.monotonic() - started)
+        return result
 
     def translate(self, error: BaseException) -> StoreError:
         return from_exception(error)
@@ -174,6 +190,13 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def read(self, path: str, start: int, buffer: memoryview, pinned: Info | None = None) -> Info:
         """Fills `buffer`, or as much as the file has. Raises Changed unless the bytes are of version `pinned`."""
+
+    def can_run(self, path: str) -> bool:
+        return False
+
+    def start_run(self, path: str, start: int, buffer: memoryview, pinned: Info, end: int) -> Run | None:
+        """Like `read`, but it asks for all up to `end`, and returns what did not fit if it can."""
+        raise self._cannot("leave a response open")
 
     @abc.abstractmethod
     def list(self, path: str, prefix: str = "") -> builtins.list[Entry]:

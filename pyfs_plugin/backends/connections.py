@@ -20,10 +20,11 @@ from ..workers import POLL_SECONDS
 from .http_messages import Response, request_head
 
 _BUFFER_SIZE = 8192
+_HELD_SECONDS = 1.0  # MinIO keeps writers out of an object while a response from it is open
 _IDLE_SECONDS = 4.0  # below the five seconds after which many servers close a connection
 
 
-class _Watched(io.RawIOBase):
+class Wire(io.RawIOBase):
     """A socket as http.client wants it, which asks its attempt now and then whether to go on waiting."""
 
     def __init__(self, connected: socket.socket) -> None:
@@ -78,7 +79,8 @@ class Connections:
     def __init__(self, host: str, port: int, tls: ssl.SSLContext | None) -> None:
         self._host, self._port, self._tls = host, port, tls
         self._lock = threading.Lock()
-        self._idle: list[_Watched] = []
+        self._idle: list[Wire] = []
+        self._held: dict[Wire, float] = {}  # in mid-response, and since when. Whoever pops one owns it
         self._sweeping = False
 
     @contextlib.contextmanager
@@ -86,9 +88,9 @@ class Connections:
         self, attempt: Attempt, method: str, target: str, headers: dict[str, str], payload: Payload | None
     ) -> Iterator[Response]:
         head = request_head(method, target, headers)
-        wire = self._take() or _Watched(attempt.on_thread(lambda: self._connect(attempt.timeout)))
+        wire = self._take() or Wire(attempt.on_thread(lambda: self._connect(attempt.timeout)))
         wire.attempt = attempt
-        reusable = False
+        reusable, response = False, None
         try:
             wire.sendall(head)
             sent = self._send(wire, payload)
@@ -96,13 +98,31 @@ class Connections:
             yield response
             reusable = sent and not response.will_close and (response.length == 0 or response.isclosed())
         finally:
-            if reusable:
-                self._give_back(wire)
-            else:
-                wire.socket.close()
+            if not (response and response.is_held):
+                self.finish(wire, reusable=reusable)
+
+    def finish(self, wire: Wire, *, reusable: bool) -> None:
+        if not reusable:
+            return wire.socket.close()
+        wire.idle_since = time.monotonic()
+        with self._lock:
+            self._idle.append(wire)
+        self._start_sweeping()
+
+    @property
+    def held_count(self) -> int:
+        return len(self._held)
+
+    def hold(self, wire: Wire) -> None:
+        self._held[wire] = time.monotonic()
+        self._start_sweeping()
+
+    def reclaim(self, wire: Wire) -> bool:
+        """False if it was held for too long, and is closed. It takes no lock, so a forked child may call it."""
+        return self._held.pop(wire, None) is not None
 
     @staticmethod
-    def _send(wire: _Watched, payload: Payload | None) -> bool:
+    def _send(wire: Wire, payload: Payload | None) -> bool:
         try:
             for chunk in payload.chunks() if payload else ():
                 wire.sendall(chunk)
@@ -116,7 +136,7 @@ class Connections:
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self._tls.wrap_socket(connected, server_hostname=self._host) if self._tls else connected
 
-    def _take(self) -> _Watched | None:
+    def _take(self) -> Wire | None:
         while True:
             with self._lock:
                 if not self._idle:
@@ -126,18 +146,19 @@ class Connections:
                 return wire
             wire.socket.close()
 
-    def _give_back(self, wire: _Watched) -> None:
-        wire.idle_since = time.monotonic()
+    def _start_sweeping(self) -> None:
         with self._lock:
-            self._idle.append(wire)
-            start_sweeping, self._sweeping = not self._sweeping, True
-        if start_sweeping:
+            was_sweeping, self._sweeping = self._sweeping, True
+        if not was_sweeping:
             event_loop.call_later(1.0, self._sweep)
 
     def _sweep(self) -> None:
+        for wire, since in self._held.copy().items():
+            if time.monotonic() - since > _HELD_SECONDS and self.reclaim(wire):
+                wire.socket.close()
         with self._lock:
             while self._idle and time.monotonic() - self._idle[0].idle_since > _IDLE_SECONDS:
                 self._idle.pop(0).socket.close()
-            self._sweeping = bool(self._idle)
+            self._sweeping = bool(self._idle or self._held)
             if self._sweeping:
                 event_loop.call_later(1.0, self._sweep)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import Changed, Code, StoreError
 from ..retry import Attempt
-from .base import Info
+from .base import Info, Run
 
 
 def parse_extent(status: int, headers: Mapping[str, str]) -> tuple[int, int]:
@@ -32,12 +32,14 @@ def parse_time(text: str | None) -> int:
 class Download:
     """The state of one range, across attempts."""
 
-    def __init__(self, start: int, buffer: memoryview, pinned: Info | None) -> None:
+    def __init__(self, start: int, buffer: memoryview, pinned: Info | None, run_end: int = 0) -> None:
         self.pinned = pinned
         self.info = pinned
         self.filled = 0
         self.start = start
         self.buffer = buffer
+        self.run_end = run_end  # ask for the bytes up to here, and leave those beyond the buffer in `run`
+        self.run: Run | None = None
 
     @property
     def is_complete(self) -> bool:
@@ -45,7 +47,7 @@ class Download:
 
     @property
     def range(self) -> str:
-        return f"bytes={self.start + self.filled}-{self.start + len(self.buffer) - 1}"
+        return f"bytes={self.start + self.filled}-{max(self.start + len(self.buffer), self.run_end) - 1}"
 
     def begin(self, attempt: Attempt, info: Info, offset: int) -> Body:
         """Checks a response's headers before any of its body is kept."""
@@ -65,14 +67,14 @@ class Body:
     """One response's bytes. It has its own position, so a response that we gave up on can do no harm."""
 
     def __init__(self, download: Download, attempt: Attempt, position: int, end: int) -> None:
-        self._download = download
+        self.download = download
         self._attempt = attempt
         self._position = position
         self._end = end
 
     @property
     def room(self) -> memoryview:
-        return self._download.buffer[self._position : self._end]
+        return self.download.buffer[self._position : self._end]
 
     def advance(self, size: int) -> None:
         if not size:
@@ -80,8 +82,8 @@ class Body:
         self._position += size
         self._attempt.bytes_read += size
         self._attempt.pulse()
-        if self._position > self._download.filled:
-            self._download.filled = self._position
+        if self._position > self.download.filled:
+            self.download.filled = self._position
             self._attempt.resumable = True
 
     async def receive(self, stream: Any) -> None:

@@ -28,12 +28,14 @@ class Response(http.client.HTTPResponse):
 
     def __init__(self, connection: Any, method: str) -> None:
         super().__init__(connection, method=method)
+        self.connection = connection
+        self.is_held = False  # it outlives its request
         self.status = 100
         while self.status < 200:
             first, *lines = self._head_lines()
             if not (match := _STATUS_LINE.fullmatch(first)):
                 raise http.client.HTTPException("the server's answer is not HTTP")
-            self.status = int(match[2])
+            is_modern, self.status = match[1] == "1", int(match[2])
         self.fields = _fields(lines)
 
         has_body = method != "HEAD" and self.status not in (204, 304)
@@ -47,8 +49,16 @@ class Response(http.client.HTTPResponse):
         else:
             raise http.client.HTTPException("the server's answer has no clear length")
         wish = self.fields.get("connection", "").lower()
-        stays_open = "close" not in wish if match[1] == "1" else "keep-alive" in wish
+        stays_open = "close" not in wish if is_modern else "keep-alive" in wish
         self.will_close = not stays_open or (self.length is None and not self.chunked)
+
+    def receive(self, room: memoryview) -> int:
+        """Reads what has arrived so far, so that a cut loses none of it."""
+        if self.length is None:
+            return self.readinto(room)
+        size = self.fp.readinto1(room[: self.length]) if self.length else 0
+        self.length -= size
+        return size
 
     def _head_lines(self) -> list[str]:
         head, room = [], _LONGEST_HEAD

@@ -19,11 +19,10 @@ from ..config import MIB
 from ..errors import Changed, Code, NotFound, StoreError
 from ..payload import Payload
 from ..process import PerProcess
-from ..redaction import redact
 from ..retry import Attempt, abort_quietly
 from ..workers import parallel_map
 from . import clients, s3_errors, s3_options
-from .base import LINEAGE_KEY, Backend, Info, Options, Upload
+from .base import LINEAGE_KEY, Backend, Info, Options, Run, Upload
 from .download import Body, Download, parse_extent, parse_time
 from .object_store import ObjectStore, split
 from .s3_client import Begin, S3Client
@@ -79,7 +78,7 @@ class S3(ObjectStore):
 
     @property
     def name(self) -> str:
-        return f"s3 at {redact(self._client().endpoint)}"
+        return self._client().name
 
     def call(
         self,
@@ -140,6 +139,15 @@ class S3(ObjectStore):
         pinned = download.pinned
         condition = {"IfMatch": pinned.version} if pinned and pinned.is_exact else {}
         self.call(attempt, "GetObject", path, None, begin, Range=download.range, **condition)
+
+    def can_run(self, path: str) -> bool:
+        route = self._client().routes.get(split(path)[0])
+        return route is not None and route.connections.held_count < self.concurrency()
+
+    def start_run(self, path: str, start: int, buffer: memoryview, pinned: Info, end: int) -> Run | None:
+        download = Download(start, buffer, pinned, end)
+        self.download(path, download)
+        return download.run
 
     def list_page(
         self, attempt: Attempt, bucket: str, prefix: str, *, recursive: bool, token: str | None, limit: int

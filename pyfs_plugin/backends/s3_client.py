@@ -15,6 +15,7 @@ from botocore import xform_name
 
 from ..errors import Code, StoreError
 from ..payload import Payload, PayloadFile
+from ..redaction import redact
 from ..retry import Attempt
 from . import clients, s3_direct, s3_errors
 from .download import Body
@@ -55,6 +56,7 @@ class S3Client:
         self._sdk.meta.events.register("before-send.s3", _note_request)
         self._sdk.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
         self.endpoint: str = self._sdk.meta.endpoint_url
+        self.name = f"s3 at {redact(self.endpoint)}"
 
         self._defaults = {**self._filesystem.s3_additional_kwargs, **self._filesystem.req_kw}
         for name in ("SSECustomerAlgorithm", "SSECustomerKey"):
@@ -65,7 +67,7 @@ class S3Client:
         self._verify = (self._filesystem.session.get_config_variable("ca_bundle") or True) if verify is None else verify
         needs_sdk = settings.proxies or settings.client_cert or "SSECustomerKey" in self._defaults
         self._is_direct = wants_direct and not needs_sdk and not (settings.s3 or {}).get("payload_signing_enabled")
-        self._routes: dict[str, s3_direct.Route | None] = {}
+        self.routes: dict[str, s3_direct.Route | None] = {}
         self._credentials: tuple[float, Any] = (-_CREDENTIALS_SECONDS, None)
 
     def credentials(self, attempt: Attempt) -> Any:
@@ -87,11 +89,11 @@ class S3Client:
         bucket = params["Bucket"]
         attempt.timeout = self._read_timeout or attempt.timeout
         try:
-            if operation in s3_direct.OPERATIONS and (route := self._routes.get(bucket)):
+            if operation in s3_direct.OPERATIONS and (route := self.routes.get(bucket)):
                 try:
                     return s3_direct.call(attempt, route, self.credentials(attempt), model, params, payload, begin)
                 except s3_direct.WrongRoute:
-                    self._routes.pop(bucket, None)
+                    self.routes.pop(bucket, None)
             return self._call_sdk(attempt, operation, params, payload, begin)
         except Exception as error:
             raise s3_errors.translate(error, bucket) from None
@@ -125,5 +127,5 @@ class S3Client:
         return answer
 
     def _learn_route(self, params: dict[str, Any], sent: list[Any]) -> None:
-        if self._is_direct and sent and params["Bucket"] not in self._routes:
-            self._routes[params["Bucket"]] = s3_direct.find_route(sent[-1], params.get("Key", ""), self._verify)
+        if self._is_direct and sent and params["Bucket"] not in self.routes:
+            self.routes[params["Bucket"]] = s3_direct.find_route(sent[-1], params.get("Key", ""), self._verify)

@@ -22,6 +22,7 @@ from ..payload import Payload
 from ..retry import Attempt
 from . import s3_errors, s3_signing
 from .connections import Connections
+from .held_response import HeldResponse
 
 OPERATIONS = {"GetObject", "HeadObject", "ListObjectsV2", "PutObject", "UploadPart"}
 
@@ -99,7 +100,9 @@ def call(
         if begin and status in (200, 206):
             body = begin(status, headers)
             while room := body.room:
-                body.advance(_receive(response, room))
+                body.advance(response.receive(room))
+            if response.length and body.download.run_end:
+                body.download.run = HeldResponse(route.connections, response, attempt.timeout)
             content = b""
         else:
             content = response.read()
@@ -107,15 +110,6 @@ def call(
         raise _failure(status, content, params["Bucket"])
     answer = {"ResponseMetadata": {"HTTPStatusCode": status, "HTTPHeaders": headers}, "ETag": headers.get("etag", "")}
     return answer | _listing(content) if model.name == "ListObjectsV2" else answer
-
-
-def _receive(response: Any, room: memoryview) -> int:
-    if response.length is None:
-        return int(response.readinto(room))
-    # What has arrived so far, so that a cut loses none of it.
-    size: int = response.fp.readinto1(room[: response.length]) if response.length else 0
-    response.length -= size
-    return size
 
 
 def _failure(status: int, content: bytes, bucket: str) -> Exception:

@@ -48,7 +48,8 @@ def _read(call: Any) -> None:
 
     handle = readers[call.handle]
     length = _useful_length(handle, call)
-    call.value = handle.reader.read(call.offset, length, deliver)
+    call.expected = max(0, min(length, handle.reader.info.size - call.offset))
+    call.value = handle.reader.read(call.offset, length, deliver, continues=call.requested > call.length)
     if call.value < length:
         raise EndOfFile
 
@@ -65,7 +66,7 @@ def _useful_length(handle: OpenReader, call: Any) -> int:
     size = handle.reader.info.size
     if _S3_RECORD_BUFFER - size in (0, 1) or _CHECKPOINT_DATA.search(handle.url):
         return length
-    end = handle.reader.block_end(call.offset)
+    end = handle.reader.layout.block_end(call.offset)
     return min(length, end - call.offset) if end < size else length
 
 

@@ -5,6 +5,7 @@ A rule applies to requests whose head (request line and headers) matches the reg
 
     status      answer with this status, and `code` as S3's error code, without asking the server
     cut         close the connection half-way through the response's body
+    linger      with `cut`: stay silent for this many seconds before closing
     lose_reply  let the server act, and close the connection
     stall       read nothing more, and never answer
     delay       wait this many seconds first
@@ -170,7 +171,8 @@ class Handler(socketserver.BaseRequestHandler):
         client.sendall((re.sub(*rule["rewrite"], reply) if "rewrite" in rule else reply).encode("latin-1"))
         if entry["method"] != "HEAD" and entry["status"] not in (204, 304):
             if rule.get("cut"):
-                return self.move(server, client, int(header(reply, "content-length") or 2) // 2, entry, "down")
+                self.move(server, client, int(header(reply, "content-length") or 2) // 2, entry, "down")
+                return time.sleep(rule.get("linger", 0))
             self.move_body(reply, server, client, entry, "down", default=1 << 62)
         return reply.startswith("HTTP/1.1") and header(reply, "connection").lower() != "close"
 

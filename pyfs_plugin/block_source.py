@@ -1,0 +1,67 @@
+"""Where one open file's blocks come from when they are not in memory."""
+
+from __future__ import annotations
+
+import time
+
+from .backends.base import Backend, Info
+from .block_cache import BlockKey, block_cache
+from .block_layout import BlockLayout
+from .checksums import crc32
+from .disk_cache import disk_cache
+from .errors import Cancelled
+from .runs import FindEnd, Runs
+from .workers import check_cancelled
+
+
+class BlockSource:
+    """Each loader fills `data` and returns its checksum."""
+
+    def __init__(self, backend: Backend, layout: BlockLayout) -> None:
+        self._backend = backend
+        self._layout = layout
+        self.runs = Runs(backend, layout.file.path)
+        self.earlier: Info | None = None  # the version that the reader has moved on from
+        self.is_on_disk = False  # the latest block came from the disk cache
+
+    def load(self, info: Info, key: BlockKey, run_end: FindEnd | None, data: memoryview) -> int:
+        check_cancelled()
+        may_be_on_disk = info.is_exact and not self.runs.reaches(info, key.start)
+        if may_be_on_disk and (checksum := self._try_disk(key, data)) is not None:
+            return checksum
+        filled = self._copy_known_start(info, key, data) or self.runs.fill(info, key.start, data, run_end)
+        if missing := key.size - filled:
+            started = time.monotonic()
+            self._backend.read(key.file.path, key.start + filled, data[filled:], info)
+            if 2 * missing >= self._layout.block_size:
+                self._backend.pace.note_fetch(time.monotonic() - started)
+        return self.save(info, key, data)
+
+    def load_from_disk(self, key: BlockKey, data: memoryview) -> int:
+        """For a guess, which is not worth a request. A reader who wants the block then fetches it."""
+        if (checksum := self._try_disk(key, data)) is None:
+            raise Cancelled
+        return checksum
+
+    def save(self, info: Info, key: BlockKey, data: memoryview) -> int:
+        checksum = crc32(data)
+        if info.is_exact and (disk := disk_cache()):
+            disk.save(key, data, checksum)
+            if key.start == 0 and info.size > self._layout.block_size:
+                disk.note_latest(key.file, info.size, info.version)
+        return checksum
+
+    def _try_disk(self, key: BlockKey, data: memoryview) -> int | None:
+        disk = disk_cache()
+        checksum = disk.load(key, data) if disk else None
+        self.is_on_disk = checksum is not None
+        return checksum
+
+    def _copy_known_start(self, info: Info, key: BlockKey, data: memoryview) -> int:
+        """A file that has grown still has the bytes of its last, short block."""
+        earlier = self.earlier
+        if not (earlier and key.start < earlier.size and info.extends(earlier)):
+            return 0
+        known = block_cache().peek(self._layout.key(earlier, self._layout.index(key.start))) or memoryview(b"")
+        data[: len(known)] = known
+        return len(known)
