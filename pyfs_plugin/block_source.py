@@ -39,9 +39,14 @@ class BlockSource:
 
     def load_from_disk(self, key: BlockKey, data: memoryview) -> int:
         """For a guess, which is not worth a request. A reader who wants the block then fetches it."""
+        check_cancelled()
         if (checksum := self._try_disk(key, data)) is None:
             raise Cancelled
         return checksum
+
+    def is_at_hand(self, key: BlockKey) -> bool:
+        disk = disk_cache()
+        return block_cache().has(key) or bool(disk and disk.has(key))
 
     def save(self, info: Info, key: BlockKey, data: memoryview) -> int:
         checksum = crc32(data)

@@ -62,6 +62,9 @@ class DiskCache:
     def holds(self, file: FileKey) -> bool:
         return self._can_load and os.path.isdir(self._folder(file))
 
+    def has(self, key: BlockKey) -> bool:
+        return self._can_load and os.path.exists(self._path(key))
+
     def load(self, key: BlockKey, data: memoryview) -> int | None:
         """Fills `data` and returns its checksum, or None if the entry is absent or damaged."""
         if not self._can_load:

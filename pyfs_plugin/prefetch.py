@@ -19,7 +19,7 @@ from .errors import Cancelled
 from .metrics import metrics
 from .read_ahead import ReadAhead, Stream
 from .runs import FindEnd
-from .workers import check_cancelled, never
+from .workers import check_cancelled
 
 _DISK_WINDOW = 3
 _MOST_GUESSED = 8  # blocks that a disk can load during one request
@@ -36,6 +36,7 @@ class Prefetcher:
         self._lock = threading.Lock()
         self._read_ahead = ReadAhead(min(settings.read_ahead, settings.memory_limit // 4) // layout.block_size)
         self.planned: dict[BlockKey, Block] = {}  # not read yet
+        self._was_dropped = False
 
     def stream(self, info: Info, start: int, end: int) -> Stream:
         first, last = self._layout.index(start), self._layout.index(end - 1)
@@ -92,7 +93,7 @@ class Prefetcher:
     def guess_from_disk(self, size: int, version: str) -> None:
         """Starts to load a version's first blocks. Keys hold the version, so those of a wrong guess are never read."""
         guess, blocks = Info(size=size, version=version, is_exact=True), []
-        last = min(max(self._backend.pace.usual_window, _DISK_WINDOW), _MOST_GUESSED, self._layout.index(size - 1))
+        last = min(self._backend.pace.usual_window or 1, _MOST_GUESSED, self._layout.index(size - 1))
         with contextlib.suppress(MemoryError):
             for index in range(last + 1):
                 if block := self._expect(self._layout.key(guess, index)):
@@ -103,10 +104,11 @@ class Prefetcher:
                 self._cache.fetch(block, functools.partial(self._source.load_from_disk, block.key))
 
         if blocks:
-            self._backend.transfers().submit(load, never)
+            self._backend.transfers().submit(load, lambda: self._was_dropped)
 
     def drop_all(self) -> None:
         with self._lock:
+            self._was_dropped = True
             self._read_ahead.drop_all()
             planned, self.planned = self.planned, {}
         self._source.runs.drop_all()
@@ -133,7 +135,7 @@ class Prefetcher:
     def _run_end(self, info: Info, stream: Stream, index: int, last_needed: int) -> int:
         """A run from block `index` covers the read and the stream's window, as far as a block that we have."""
         keys = self._keys(info, stream, index + 1, last_needed + stream.window, last_needed)
-        absent = itertools.takewhile(lambda key: not self._cache.has(key), keys)
+        absent = itertools.takewhile(lambda key: not self._source.is_at_hand(key), keys)
         stream.run_end = max((key.start + key.size for key in absent), default=0)
         return stream.run_end
 

@@ -15,7 +15,7 @@ from .block_layout import BlockLayout
 from .block_source import BlockSource
 from .checksums import crc32
 from .config import MIB
-from .disk_cache import disk_cache
+from .disk_cache import DiskCache, disk_cache
 from .errors import Changed, NotFound
 from .locations import Location
 from .prefetch import Prefetcher
@@ -108,18 +108,26 @@ class Reader:
         """Asks the store once: for the first block, or only for the version if we may have the blocks."""
         path, file, disk = self._location.path, self.layout.file, disk_cache()
         if disk and disk.holds(file):
-            if latest := disk.latest(file):
-                self._prefetcher.guess_from_disk(*latest)
-        elif self._backend.opens_by_reading and not self._cache.holds(file):
-            head = allocate(self.layout.head_size)
-            info = self._backend.read(path, 0, head)
-            self._prefetcher.keep_head(info, head)
-            return info
-        try:
+            return self._stat_while_loading(disk)
+        if self._cache.holds(file) or not self._backend.opens_by_reading:
             return self._backend.stat_file(path)
+        head = allocate(self.layout.head_size)
+        info = self._backend.read(path, 0, head)
+        self._prefetcher.keep_head(info, head)
+        return info
+
+    def _stat_while_loading(self, disk: DiskCache) -> Info:
+        if latest := disk.latest(self.layout.file):
+            self._prefetcher.guess_from_disk(*latest)
+        try:
+            info = self._backend.stat_file(self._location.path)
         except BaseException:
             self._prefetcher.drop_all()
             raise
+        if latest and latest != (info.size, info.version):
+            self._prefetcher.drop_all()
+            disk.note_latest(self.layout.file, info.size, info.version)
+        return info
 
     def _read_block(
         self, info: Info, stream: Stream, start: int, end: int, position: int, deliver: Deliver, length: int

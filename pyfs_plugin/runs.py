@@ -42,13 +42,15 @@ class Runs:
         if run := self._open.pop((info.version, start), None):
             filled = run.read(data)
             metrics().received(self._backend.name, filled)
-            self.is_off |= bool(run.was_lost)
         elif find_end and self.can_start() and (end := find_end()) > start + len(data):
             run = self._backend.start_run(self._path, start, data, info, end)
-            self.is_off |= run is None
         else:
             return 0
-        if run and run.left:
+        if run is None or run.was_lost:  # the next file would fare no better
+            self._give_up()
+        if run and run.was_lost:
+            self._end(run)
+        elif run and run.left:
             self._keep((info.version, start + filled), run)
         return filled
 
@@ -63,21 +65,30 @@ class Runs:
         self._lag = self._lag + min(late, _MOST_LAG / 2) if late > 0 else 0.0
         self._backend.pace.run_lag = self._lag
         if self._lag > _MOST_LAG:
-            self._backend.pace.note_slow_run()
-            self.close()
+            self._give_up()
 
     def drop_all(self) -> None:
         for position in list(self._open):
             if run := self._open.pop(position, None):
-                run.close()
+                self._end(run)
 
     def close(self) -> None:
         self.is_off = True
         self.drop_all()
 
+    def _give_up(self) -> None:
+        self._backend.pace.pause_runs()
+        self.close()
+
+    def _end(self, run: Run) -> None:
+        run.close()
+        if run.wasted:
+            metrics().received(self._backend.name, run.wasted)
+            metrics().count("wasted_read_ahead", run.wasted)
+
     def _keep(self, position: tuple[str, int], run: Run) -> None:
         if self._open.setdefault(position, run) is not run:
-            run.close()
+            self._end(run)
         for oldest in list(self._open)[:-_MOST_OPEN]:
             self._drop(oldest)
         if self.is_off:
@@ -85,6 +96,6 @@ class Runs:
 
     def _drop(self, position: tuple[str, int]) -> None:
         if run := self._open.pop(position, None):
-            run.close()
+            self._end(run)
             self._skipped += 1
             self.is_off |= self._skipped > _MOST_SKIPPED

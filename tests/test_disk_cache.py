@@ -48,7 +48,7 @@ def test_blocks_load_while_the_store_is_asked(s3, cache):
     s3.relay.set({"status": 503})
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(filesystem.open_reader, locate(f"{s3.url}/file"))
-        eventually(lambda: pyfs_plugin.stats().disk_cache_hits == hits + 4)
+        eventually(lambda: pyfs_plugin.stats().disk_cache_hits > hits + 1)
         assert not opening.done()
         s3.relay.set()
     assert read_at(opening.result(), 0, 5 * MIB) == noise(5 * MIB)
@@ -62,6 +62,26 @@ def test_a_damaged_hint_changes_nothing(s3, cache, hint):
     [latest] = cache.glob("*/latest")
     latest.write_bytes(hint)
     assert read_cold(s3) == (noise(5 * MIB), 0)
+
+
+def test_only_the_missing_entries_are_fetched(s3, cache, distance):
+    pyfs_plugin.settings(block_size=MIB)
+    s3.put("file", noise(8 * MIB))
+    read_cold(s3)
+    for entry in cache.glob("*/*"):
+        if entry.read_bytes().endswith((noise(8 * MIB)[MIB - 99 : MIB], noise(8 * MIB)[3 * MIB - 99 : 3 * MIB])):
+            entry.unlink()
+    assert read_cold(s3) == (noise(8 * MIB), MIB // 2 + MIB)
+
+
+def test_a_wrong_guess_is_made_once(s3, cache):
+    for data in (noise(5 * MIB), b"small"):
+        s3.put("file", data)
+        assert read_cold(s3)[0] == data
+    eventually(lambda: block_cache().clear() or not block_cache().budget.used)
+    hits = pyfs_plugin.stats().disk_cache_hits
+    assert read_cold(s3) == (b"small", 0)
+    assert pyfs_plugin.stats().disk_cache_hits == hits + 1
 
 
 def test_a_deleted_file_is_not_served(tf, gfile, s3, cache):

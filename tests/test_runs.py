@@ -77,8 +77,12 @@ def test_a_paused_reader_lets_go_of_the_store_and_starts_no_more_runs(s3, reader
     pause_in_a_run(s3, reader)
     monkeypatch.setattr("pyfs_plugin.backends.connections._HELD_SECONDS", 0)
     eventually(lambda: held(s3) == 0)
+    pauses, wasted = [], pyfs_plugin.stats().wasted_read_ahead
+    monkeypatch.setattr(pace.Pace, "pause_runs", lambda self: pauses.append(self))
     assert read_on(reader, MIB) == DATA[MIB:]
     assert max(entry["down"] for entry in s3.relay.log()) == BLOCK
+    assert pauses == [locate(s3.url).backend.pace]
+    assert pyfs_plugin.stats().wasted_read_ahead > wasted
 
 
 def test_closing_ends_a_run(s3, reader):
@@ -111,6 +115,16 @@ def test_a_forked_child_leaves_the_run_to_its_parent(s3, reader):
     assert not s3.relay.log("GET")
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_keeps_no_connection_of_its_parent_open(s3, reader):
+    connections = locate(s3.url).backend._client().routes["bucket"].connections
+    assert read_on(reader, 0) == DATA
+    sockets = [wire.socket for wire in connections._idle]
+    if not (child := os.fork()):
+        os._exit(any(socket.fileno() >= 0 for socket in sockets))
+    assert sockets and os.waitpid(child, 0)[1] == 0
+
+
 def test_a_reader_that_hops_about_wastes_few_runs(s3, near):
     pyfs_plugin.settings(block_size=BLOCK, read_ahead=2 * BLOCK)
     pyfs_plugin.configure(s3.url, anon=False)
@@ -137,7 +151,7 @@ def test_only_a_quick_answer_allows_runs_and_a_slow_run_pauses_them(monkeypatch)
     for pause in (60, 120):
         store.note_answer(0.001)
         assert store.suits_runs()
-        store.note_slow_run()
+        store.pause_runs()
         store.note_answer(0.001)
         now += pause - 1
         assert not store.suits_runs()

@@ -82,6 +82,10 @@ class Run(Protocol):
     left: int
     was_lost: bool
 
+    @property
+    def wasted(self) -> int:
+        """Bytes that had arrived for nothing when it was closed or lost."""
+
     def read(self, buffer: memoryview) -> int:
         """Its next bytes. A failure only makes the count short, and ends the run."""
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import io
+import os
 import select
 import socket
 import ssl
 import struct
+import termios
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,6 +35,8 @@ class Wire(io.RawIOBase):
         self.socket = connected
         self.attempt: Attempt
         self.idle_since = 0.0
+        self.unread = 0  # what had arrived when it was cut off
+        _wires.add(self)
         self._is_plain = not isinstance(connected, ssl.SSLSocket)
         connected.settimeout(None if self._is_plain else POLL_SECONDS)
         if self._is_plain:  # with the kernel's timeouts, a whole block can arrive in one call
@@ -67,10 +73,27 @@ class Wire(io.RawIOBase):
             except (TimeoutError, BlockingIOError):
                 self.attempt.check()
 
+    def cut_off(self) -> None:
+        with contextlib.suppress(OSError, ValueError):  # it is closed already
+            self.unread = struct.unpack("i", fcntl.ioctl(self.socket.fileno(), termios.FIONREAD, bytes(4)))[0]
+        self.socket.close()
+
     def is_dropped(self) -> bool:
         poller = select.poll()
         poller.register(self.socket, select.POLLIN)
         return bool(poller.poll(0))
+
+
+_wires: weakref.WeakSet[Wire] = weakref.WeakSet()
+
+
+def _close_in_child() -> None:
+    """A child's copy of a socket would keep a response open after the parent has cut it off."""
+    for wire in list(_wires):
+        wire.socket.close()
+
+
+os.register_at_fork(after_in_child=_close_in_child)
 
 
 class Connections:
@@ -155,7 +178,7 @@ class Connections:
     def _sweep(self) -> None:
         for wire, since in self._held.copy().items():
             if time.monotonic() - since > _HELD_SECONDS and self.reclaim(wire):
-                wire.socket.close()
+                wire.cut_off()
         with self._lock:
             while self._idle and time.monotonic() - self._idle[0].idle_since > _IDLE_SECONDS:
                 self._idle.pop(0).socket.close()

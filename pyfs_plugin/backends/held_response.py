@@ -23,6 +23,10 @@ class HeldResponse:
         response.is_held = True
         connections.hold(self._wire)
 
+    @property
+    def wasted(self) -> int:
+        return self._wire.unread
+
     def read(self, buffer: memoryview) -> int:
         filled, wanted = 0, min(len(buffer), self.left)
         self.left, self.was_lost = 0, True
@@ -48,4 +52,4 @@ class HeldResponse:
     def close(self) -> None:
         self.left = 0
         if self._connections.reclaim(self._wire):
-            self._wire.socket.close()
+            self._wire.cut_off()

@@ -27,7 +27,7 @@ class Pace:
     def note_answer(self, seconds: float) -> None:
         self._is_near |= seconds < _NEAR_SECONDS
 
-    def note_slow_run(self) -> None:
+    def pause_runs(self) -> None:
         self.run_lag = 0.0
         if self.suits_runs():
             self._is_near, self._runs_resume_at = False, time.monotonic() + self._pause
