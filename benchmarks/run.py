@@ -113,7 +113,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", required=True, help="a Python that has TensorFlow 2.16.2 and tensorflow-io 0.37.1")
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--output", type=Path, default=Path("build/bench"), help="the folder for the report and chart")
     arguments = parser.parse_args()
 

@@ -1,6 +1,7 @@
 """One response that fills several blocks, on a store that is close by."""
 
 import os
+import socket
 
 import pytest
 
@@ -33,7 +34,7 @@ def read_on(reader, start, end=SIZE):
 
 
 def held(store):
-    return locate(store.url).backend._client().routes["bucket"].connections.held_count
+    return locate(store.url).backend._client().routes["bucket"].run_connections.held_count
 
 
 def pause_in_a_run(store, reader):
@@ -85,6 +86,17 @@ def test_a_paused_reader_lets_go_of_the_store_and_starts_no_more_runs(s3, reader
     assert pyfs_plugin.stats().wasted_read_ahead > wasted
 
 
+def test_a_run_that_is_dropped_has_wasted_little(s3, near):
+    s3.put("file", noise(60 * MIB))
+    reader = filesystem.open_reader(locate(f"{s3.url}/file"))
+    for offset in range(0, 30 * MIB, MIB):
+        read_at(reader, offset, MIB)
+    eventually(lambda: held(s3) == 1 and all(block.data for block in reader._prefetcher.planned.values()))
+    [wire] = locate(s3.url).backend._client().routes["bucket"].run_connections._held
+    assert wire.socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) <= MIB
+    reader.close()
+
+
 def test_closing_ends_a_run(s3, reader):
     pause_in_a_run(s3, reader)
     reader.close()
@@ -117,7 +129,7 @@ def test_a_forked_child_leaves_the_run_to_its_parent(s3, reader):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_keeps_no_connection_of_its_parent_open(s3, reader):
-    connections = locate(s3.url).backend._client().routes["bucket"].connections
+    connections = locate(s3.url).backend._client().routes["bucket"].run_connections
     assert read_on(reader, 0) == DATA
     sockets = [wire.socket for wire in connections._idle]
     if not (child := os.fork()):

@@ -99,7 +99,8 @@ os.register_at_fork(after_in_child=_close_in_child)
 class Connections:
     """The connections to one host."""
 
-    def __init__(self, host: str, port: int, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, host: str, port: int, tls: ssl.SSLContext | None, receive_buffer: int = 0) -> None:
+        self._receive_buffer = receive_buffer
         self._host, self._port, self._tls = host, port, tls
         self._lock = threading.Lock()
         self._idle: list[Wire] = []
@@ -157,6 +158,8 @@ class Connections:
     def _connect(self, timeout: float) -> socket.socket:
         connected = socket.create_connection((self._host, self._port), timeout)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self._receive_buffer:
+            connected.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, self._receive_buffer)
         return self._tls.wrap_socket(connected, server_hostname=self._host) if self._tls else connected
 
     def _take(self) -> Wire | None:

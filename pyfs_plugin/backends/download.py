@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import email.utils
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from ..errors import Changed, Code, StoreError
 from ..retry import Attempt
@@ -67,14 +67,14 @@ class Body:
     """One response's bytes. It has its own position, so a response that we gave up on can do no harm."""
 
     def __init__(self, download: Download, attempt: Attempt, position: int, end: int) -> None:
-        self.download = download
+        self._download = download
         self._attempt = attempt
         self._position = position
         self._end = end
 
     @property
     def room(self) -> memoryview:
-        return self.download.buffer[self._position : self._end]
+        return self._download.buffer[self._position : self._end]
 
     def advance(self, size: int) -> None:
         if not size:
@@ -82,8 +82,8 @@ class Body:
         self._position += size
         self._attempt.bytes_read += size
         self._attempt.pulse()
-        if self._position > self.download.filled:
-            self.download.filled = self._position
+        if self._position > self._download.filled:
+            self._download.filled = self._position
             self._attempt.resumable = True
 
     async def receive(self, stream: Any) -> None:
@@ -92,3 +92,10 @@ class Body:
             if not self._attempt.is_over:
                 room[: len(chunk)] = chunk
                 self.advance(len(chunk))
+
+
+class Begin(NamedTuple):
+    """How a client starts on a download's response."""
+
+    download: Download
+    body: Callable[[int, Mapping[str, str]], Body]  # from the status and the headers

@@ -23,9 +23,9 @@ from ..retry import Attempt, abort_quietly
 from ..workers import parallel_map
 from . import clients, s3_errors, s3_options
 from .base import LINEAGE_KEY, Backend, Info, Options, Run, Upload
-from .download import Body, Download, parse_extent, parse_time
+from .download import Begin, Body, Download, parse_extent, parse_time
 from .object_store import ObjectStore, split
-from .s3_client import Begin, S3Client
+from .s3_client import S3Client
 
 _COPY_PARTS = 4  # a copy is split once each part can be this many times part_size
 _MOST_COPY_PARTS = 2000
@@ -138,11 +138,11 @@ class S3(ObjectStore):
 
         pinned = download.pinned
         condition = {"IfMatch": pinned.version} if pinned and pinned.is_exact else {}
-        self.call(attempt, "GetObject", path, None, begin, Range=download.range, **condition)
+        self.call(attempt, "GetObject", path, None, Begin(download, begin), Range=download.range, **condition)
 
     def can_run(self, path: str) -> bool:
         route = self._client().routes.get(split(path)[0])
-        return route is not None and route.connections.held_count < self.concurrency()
+        return route is not None and route.run_connections.held_count < self.concurrency()
 
     def start_run(self, path: str, start: int, buffer: memoryview, pinned: Info, end: int) -> Run | None:
         download = Download(start, buffer, pinned, end)

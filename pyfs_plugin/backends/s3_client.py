@@ -7,7 +7,6 @@ import contextvars
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import s3fs
@@ -18,9 +17,7 @@ from ..payload import Payload, PayloadFile
 from ..redaction import redact
 from ..retry import Attempt
 from . import clients, s3_direct, s3_errors
-from .download import Body
-
-Begin = Callable[[int, Mapping[str, str]], Body]
+from .download import Begin
 
 _CREDENTIALS_SECONDS = 5.0  # the SDK renews them many minutes before they expire
 _sent: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("sent")
@@ -112,7 +109,7 @@ class S3Client:
                 async with stream:
                     if begin:
                         metadata = answer["ResponseMetadata"]
-                        await begin(metadata["HTTPStatusCode"], metadata["HTTPHeaders"]).receive(stream)
+                        await begin.body(metadata["HTTPStatusCode"], metadata["HTTPHeaders"]).receive(stream)
             return answer
 
         try:

@@ -17,15 +17,19 @@ from botocore.httpsession import get_cert_path
 from botocore.serialize import create_serializer
 from botocore.utils import get_environ_proxies, percent_encode_sequence
 
+from ..config import KIB
 from ..errors import Code, StoreError
 from ..payload import Payload
 from ..retry import Attempt
 from . import s3_errors, s3_signing
 from .connections import Connections
+from .download import Begin
 from .held_response import HeldResponse
 
 OPERATIONS = {"GetObject", "HeadObject", "ListObjectsV2", "PutObject", "UploadPart"}
 
+# A run that is dropped wastes its socket's buffer, which Linux would otherwise grow to many MB.
+_RUN_BUFFER = 512 * KIB
 _PLAIN_SIGNATURE = re.compile(r"AWS4-HMAC-SHA256 Credential=[^,]*/\d{8}/([^/]*)/s3/aws4_request")
 
 
@@ -39,6 +43,7 @@ class Route(NamedTuple):
     folder: str  # the path that keys are added to
     region: str | None  # None for unsigned requests
     connections: Connections
+    run_connections: Connections
 
 
 def _quote(key: str) -> str:
@@ -67,6 +72,7 @@ def find_route(request: Any, key: str, verify: bool | str) -> Route | None:
         url.path.removesuffix(_quote(key)).rstrip("/"),
         signature[1] if signature else None,
         Connections(url.hostname, url.port or default_port, tls),
+        Connections(url.hostname, url.port or default_port, tls, _RUN_BUFFER),
     )
 
 
@@ -80,7 +86,7 @@ def call(
     model: Any,
     params: dict[str, Any],
     payload: Payload | None,
-    begin: Any,
+    begin: Begin | None,
 ) -> dict[str, Any]:
     """Answers as the SDK would, with the fields that we use."""
     parts = _serializer.serialize_to_request(params, model)
@@ -95,14 +101,15 @@ def call(
         sent = s3_signing.signed(parts["method"], target, sent, credentials, route.region)
     sent |= {"User-Agent": "pyfs-plugin", "Accept-Encoding": "identity"}
 
-    with route.connections.request(attempt, parts["method"], target, sent, payload) as response:
+    connections = route.run_connections if begin and begin.download.run_end else route.connections
+    with connections.request(attempt, parts["method"], target, sent, payload) as response:
         status, headers = response.status, response.fields
         if begin and status in (200, 206):
-            body = begin(status, headers)
+            body = begin.body(status, headers)
             while room := body.room:
                 body.advance(response.receive(room))
-            if response.length and body.download.run_end:
-                body.download.run = HeldResponse(route.connections, response, attempt.timeout)
+            if response.length and begin.download.run_end:
+                begin.download.run = HeldResponse(connections, response, attempt.timeout)
             content = b""
         else:
             content = response.read()
