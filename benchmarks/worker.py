@@ -74,7 +74,8 @@ def main(contender: str, workload: str, folder: str, busy: str = "") -> None:
     result = work()
     seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
     stop.set()
-    _say(seconds=seconds, cpu=cpu, memory=_memory("VmHWM") - memory)
+    plugin = sys.modules.get("pyfs_plugin")
+    _say(seconds=seconds, cpu=cpu, memory=_memory("VmHWM") - memory, budget=plugin.stats().memory_peak if plugin else 0)
 
     is_right = bool(check(result))
     _say(is_right=is_right)
