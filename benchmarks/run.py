@@ -66,6 +66,9 @@ class Bench:
         client = servers.s3_client(self.endpoint)
         for item in client.list_objects_v2(Bucket="bucket", Prefix="bench/out/").get("Contents", ()):
             client.delete_object(Bucket="bucket", Key=item["Key"])
+        # MinIO keeps replaced objects for minutes, and one run of the flushes leaves 5 GB of them in RAM.
+        for discarded in self.scratch.glob("data-*/.minio.sys/tmp/.trash/*"):
+            shutil.rmtree(discarded, ignore_errors=True)
 
     def medians(self, runs: dict[str, dict[str, Any]]) -> dict[str, Measurement]:
         """Interleaved, so that a slow spell of the machine hits all alike."""
