@@ -98,4 +98,5 @@ class Runs:
         if run := self._open.pop(position, None):
             self._end(run)
             self._skipped += 1
-            self.is_off |= self._skipped > _MOST_SKIPPED
+            if self._skipped > _MOST_SKIPPED:
+                self.is_off = True

@@ -241,6 +241,17 @@ def test_tls_is_verified_unless_turned_off(tf, gfile, s3, self_signed, monkeypat
         exercise(gfile, s3.url)
 
 
+def test_a_run_over_tls(s3, self_signed, near):
+    endpoint, folder = self_signed
+    reconnect(s3, endpoint_url=endpoint, client_kwargs={"verify": str(folder / "public.crt")})
+    write(f"{s3.url}/file", noise(7 * MIB))
+    reader = filesystem.open_reader(locate(f"{s3.url}/file"))
+    before = pyfs_plugin.stats().requests
+    assert read_at(reader, 0, 7 * MIB) == noise(7 * MIB)
+    assert pyfs_plugin.stats().requests - before == 1
+    reader.close()
+
+
 def test_a_customers_own_encryption_key(gfile, s3, self_signed):
     endpoint, folder = self_signed
     encryption = {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": "k" * 32}
