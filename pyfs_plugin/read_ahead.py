@@ -38,10 +38,10 @@ class ReadAhead:
         for stream in reversed(self._streams):
             if stream.position <= first <= stream.position + max(1, stream.window):
                 self._streams.remove(stream)
-                if last > stream.position and (must_wait or stream.run_end or not stream.window):
-                    wider = stream.window * _GROWTH or max(_FIRST_WINDOW, first_window)
-                    stream.window = min(wider, self._largest)
                 if last > stream.position:
+                    if must_wait or stream.run_end or not stream.window:
+                        wider = stream.window * _GROWTH or max(_FIRST_WINDOW, first_window)
+                        stream.window = min(wider, self._largest)
                     now = time.monotonic()
                     stream.is_brisk, stream.stepped_at = now - stream.stepped_at < _BRISK_SECONDS, now
                 stream.position = last
