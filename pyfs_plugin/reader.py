@@ -48,7 +48,6 @@ class Reader:
         self._location = location
         self._backend = location.backend
         self.layout = BlockLayout(location)
-        self._source = BlockSource(self._backend, self.layout)
         self._checksums: dict[int, tuple[int, int]] = {}  # size and CRC of each block handed out
         self._rejected = ""
         self.borrower: Borrower | None = None
@@ -57,8 +56,8 @@ class Reader:
         self._checked_at = time.monotonic()
 
     def reset(self) -> None:
-        """Starts afresh with locks and blocks, which a forked child must."""
-        self._source.runs.drop_all()
+        """Starts afresh with locks, blocks and runs, which a forked child must."""
+        self._source = BlockSource(self._backend, self.layout)
         self._cache = block_cache()
         self._lock = threading.Lock()
         self._follow_lock = threading.Lock()

@@ -137,6 +137,20 @@ def test_a_forked_child_keeps_no_connection_of_its_parent_open(s3, reader):
     assert sockets and os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_count_its_parents_run(gfile, s3, near):
+    pyfs_plugin.settings(block_size=BLOCK)
+    s3.put("file", noise(8 * MIB))
+    with gfile.GFile(f"{s3.url}/file", "rb") as file:
+        file.read(MIB)
+        connections = locate(s3.url).backend._client().routes["bucket"].run_connections
+        file.read(MIB // 2)
+        eventually(lambda: any(wire.is_dropped() for wire in connections._held.copy()))  # it has unread bytes
+        if not (child := os.fork()):
+            os._exit(bool(pyfs_plugin.stats().stores))
+        assert os.waitpid(child, 0)[1] == 0
+
+
 def test_a_reader_that_hops_about_wastes_few_runs(s3, near):
     pyfs_plugin.settings(block_size=BLOCK, read_ahead=2 * BLOCK)
     pyfs_plugin.configure(s3.url, anon=False)

@@ -142,7 +142,7 @@ class Connections:
         self._start_sweeping()
 
     def reclaim(self, wire: Wire) -> bool:
-        """False if it was held for too long, and is closed. It takes no lock, so a forked child may call it."""
+        """False if it was held for too long, and is closed."""
         return self._held.pop(wire, None) is not None
 
     @staticmethod
